@@ -57,6 +57,10 @@ def significant(value: float | None) -> str:
     return "too large" if value is None else f"{value:#.4g}".rstrip(".")
 
 
+def time_in_words(time: float) -> str:
+    return f"{time:,.10g}"
+
+
 def p_value(value: float | None) -> str:
     if value is None:
         return ""

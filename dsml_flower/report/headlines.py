@@ -70,7 +70,7 @@ def _validated(report: Report, validation: Validation) -> Iterator[str]:
     """Yield the sentences on the held-back scores, and on whether the shared model beats each site's own."""
     overall = validation.scores
     leading = _leading_measure(overall)
-    if two_stage_words.leads(validation, leading):
+    if leading in validation.two_stage and validation.two_stage[leading].stands_for(overall.rows):
         yield from _over_sites(report, validation, leading)
     else:
         yield from _over_rows(report, validation)

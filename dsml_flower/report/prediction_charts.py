@@ -1,7 +1,7 @@
 """The charts of how well a model, or each method of a comparison, predicts."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from dsml_flower.report import comparison_words, formats, prediction_words, two_stage_words
@@ -20,7 +20,7 @@ from dsml_flower.report.charts import (
 )
 from dsml_flower.report.comparison import Compared, Comparison, Contender
 from dsml_flower.report.contents import Report
-from dsml_flower.report.scores import Estimate, Validation
+from dsml_flower.report.scores import Estimate, RiskGroup, Validation
 from dsml_flower.report.two_stage import TwoStage
 from dsml_flower.support.text import quoted
 
@@ -82,24 +82,29 @@ def _calibration(report: Report) -> Plot | None:
     """Return the calibration plot. With two classes it shows tenths of the rows, and ends where the risks do."""
     x_title = "predicted probability"
     y_title = "observed share"
-    of_risk_groups = []
+    curves = {name: scores.calibration_curve for name, scores in report.classified.items() if scores.calibration_curve}
+    if curves:
+        title = f"Calibration of {quoted(report.event or '')}, with 95% intervals"
+        return calibration_plot(title, x_title, y_title, curves)
     of_bins = []
     for index, (name, scores) in enumerate(report.classified.items()):
-        colour = COLOURS[index]
-        groups = scores.calibration_curve
-        if groups:
-            points = [(group.predicted, group.observed) for group in groups]
-            of_risk_groups.append(Series(name, points, colour, DASHES[index], marks=True))
-            for group in groups:  # Each interval is a vertical line without a name.
-                of_risk_groups.append(Series("", [(group.predicted, group.low), (group.predicted, group.high)], colour))
         if scores.calibration:
             points = [(cell.predicted, cell.observed) for cell in scores.calibration]
-            of_bins.append(Series(name, points, colour, DASHES[index], marks=True))
-    if not of_risk_groups:
-        return square("Calibration", x_title, y_title, of_bins)
-    reach = (0, max(max(point) for line in of_risk_groups for point in line.points))
-    title = f"Calibration of {quoted(report.event or '')}, with 95% intervals"
-    return Plot(title, axis(x_title, reach), axis(y_title, reach), of_risk_groups, diagonal=True)
+            of_bins.append(Series(name, points, COLOURS[index], DASHES[index], marks=True))
+    return square("Calibration", x_title, y_title, of_bins)
+
+
+def calibration_plot(title: str, x_title: str, y_title: str, curves: Mapping[str, list[RiskGroup]]) -> Plot:
+    """Return the plot of each named curve's observed against its predicted risks. It ends where they do."""
+    series = []
+    for index, (name, groups) in enumerate(curves.items()):
+        colour = COLOURS[index]
+        points = [(group.predicted, group.observed) for group in groups]
+        series.append(Series(name, points, colour, DASHES[index], marks=True))
+        for group in groups:  # Each interval is a vertical line without a name.
+            series.append(Series("", [(group.predicted, group.low), (group.predicted, group.high)], colour))
+    reach = (0, max(max(point) for line in series for point in line.points))
+    return Plot(title, axis(x_title, reach), axis(y_title, reach), series, diagonal=True)
 
 
 def _decision_curve(report: Report) -> Plot | None:

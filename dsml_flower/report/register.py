@@ -78,3 +78,4 @@ def _from_pairs(pairs: list[tuple[str, str]]) -> list[Any]:
 
 
 declare_section("convergence", "dsml_flower.report.convergence")
+declare_section("calibration.AtTimes", "dsml_flower.report.calibration_at_times")

@@ -88,6 +88,14 @@ class RiskGroup(NamedTuple):
     rows: int
 
 
+class RiskAtTime(NamedTuple):
+    """The risk that some patients were seen to have by a time, the risk that the model expects, and their ratio."""
+
+    observed: Estimate = Estimate()
+    expected: float | None = None
+    ratio: Estimate = Estimate()
+
+
 class Benefit(NamedTuple):
     """A point of a decision curve: the net benefit of the model, and of treating everyone."""
 

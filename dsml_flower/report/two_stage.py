@@ -54,6 +54,10 @@ class TwoStage(NamedTuple):
         """Whether there is a summary, and this copy of the report lacks it."""
         return self.pooled is None and self.sites >= MIN_SITES
 
+    def stands_for(self, n_rows: int) -> bool:
+        """Return whether there is a mean, and its sites have most of so many rows. Only then is it a headline."""
+        return self.pooled is not None and 2 * self.rows >= n_rows
+
     def shared_with(self, site: str) -> "TwoStage":
         """Return what a consortium's `site` may see, from which no other site's figure can be worked out."""
         own = [figure for figure in self.by_site if figure.site == site]

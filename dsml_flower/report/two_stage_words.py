@@ -94,12 +94,6 @@ def cautions(summaries: Mapping[str, TwoStage]) -> Iterator[str]:
         yield "Sites with few patients or events are the ones withheld, so the mean may not hold for such sites."
 
 
-def leads(validation: Validation, measure: str) -> bool:
-    """Return whether the headline is this measure's summary, which it is if that stands for most of the rows."""
-    summary = validation.two_stage.get(measure)
-    return summary is not None and summary.pooled is not None and 2 * summary.rows >= validation.scores.rows
-
-
 def table(summaries: Mapping[str, TwoStage]) -> Grid:
     """Return a row for each measure's summary."""
     rows = []

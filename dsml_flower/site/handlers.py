@@ -18,6 +18,7 @@ _OWN_TRAINERS: dict[str, tuple[type, Callable[..., Predictor]]] = {}
 _MODULES = {
     name: f"dsml_flower.site.answers.{name}" for name in ("study", "census", "gaps", "leverage", "totals", "turns")
 }
+_MODULES["calibration"] = "dsml_flower.site.answers.calibration"
 _MODULES["cohorts"] = "dsml_flower.site.cohorts.handlers"
 _MODULES |= dict.fromkeys(("scores", "study.Evaluate", "totals.SumScores"), "dsml_flower.site.answers.scoring")
 

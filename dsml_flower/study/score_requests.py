@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.fellows import ENOUGH_SITES
-from dsml_flower.disclosure.policy import UNRESTRICTED
+from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.disclosure.scores import MERGED_SCORES
 from dsml_flower.evaluation import ranking
 from dsml_flower.evaluation.measures import RARE
@@ -82,6 +82,8 @@ class ScoreRequests:
         if self.masked and not ENOUGH_SITES.allows(len(sites.names), self.policy):  # This is so if one is left out.
             contributors = contributors._replace(merged_first=True)
         self._contributors = contributors
+        self._models = models
+        self._reported = reported
         self._scope = {"reported": reported, **contributors._asdict()}
 
         # Sites with the same models share one stack, so that its arrays are held once.
@@ -93,6 +95,15 @@ class ScoreRequests:
             # Masks cancel only if all sites get the same request, so each gets every site's model.
             first_models = [site_models[0] for site_models in models.values()]
             self._stack_for_all = stacked(first_models) | {"scored_at": tuple(models)}
+
+    def through(self, sites: Federation, contributors: Contributors | None = None) -> "ScoreRequests":
+        """Return the same requests for a job of `sites.together`, and optionally among other contributors."""
+        return ScoreRequests(sites, self._models, self._reported, contributors or self._contributors)
+
+    @property
+    def policy_for_the_total(self) -> Policy:
+        """The policy that the coordinator applies to a total. It is none if each site has held its own part to it."""
+        return UNRESTRICTED if self._contributors.merged_first else self.policy
 
     @property
     def first_model(self) -> tuple[Model, int | None]:

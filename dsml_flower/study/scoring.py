@@ -30,7 +30,9 @@ from dsml_flower.protocol.score_messages import (
 )
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.scores import Estimate, Measured, Scores, Validated, Validation, Verdict, VerdictWords
+from dsml_flower.report.section import Section
 from dsml_flower.study import score_bins
+from dsml_flower.study.calibrating import calibrate_at_sites
 from dsml_flower.study.own_figures import survey_small_sites, with_figures, with_own_figures, with_two_stage_summaries
 from dsml_flower.study.score_requests import ALL_SITES, Contributors, Models, ScoreRequests
 from dsml_flower.support.notices import Notice
@@ -59,6 +61,7 @@ class Scorer:
     ) -> None:
         self.sites = sites
         self.notes: list[Notice] = []
+        self.sections: list[Section] = []  # what a validation adds to the report, beside its measures
         self._requests = ScoreRequests(sites, models, reported, contributors)
 
     def overall(self, ranks: bool) -> Overall:
@@ -99,19 +102,30 @@ class Scorer:
         lines, _, rows_behind = self._fit_lines(start, targets, _PLATT_TOLERANCE)
         return lines, rows_behind
 
-    def validation(self, method: str, own_model: Any, event: int) -> Validation:
+    def validation(self, method: str, own_model: Any, event: int, times: Sequence[float] | None = None) -> Validation:
         """Return the measures for the report, over all sites and by site.
 
         method: how the rows were held back, in words.
         own_model: the settings of a model that each site trains alone to compare with, or None.
         event: which of two classes the measures are of.
+        times: at which a survival model's calibration is judged, if it is. If they are empty, a round one is chosen.
         """
         _, part = self._requests.first_model
         if part is None:
-            return self._validate_at_whole_sites(method, own_model, event)
-        return self._validate(method, own_model, event, fits_exact_slope=False)
+            return self._validate_at_whole_sites(method, own_model, event, times)
+        validation = self._validate(method, own_model, event, fits_exact_slope=False)
+        self._calibrate(self._requests, times)
+        return validation
 
-    def _validate_at_whole_sites(self, method: str, own_model: Any, event: int) -> Validation:
+    def _calibrate(self, requests: ScoreRequests, times: Sequence[float] | None) -> None:
+        if times is not None:
+            calibrated = calibrate_at_sites(requests, times)
+            self.sections += calibrated.sections
+            self.notes += calibrated.notes
+
+    def _validate_at_whole_sites(
+        self, method: str, own_model: Any, event: int, times: Sequence[float] | None
+    ) -> Validation:
         """Score all rows of each site. Each also gives its own figures, and the calibration slope is made exact."""
         models = self._requests.models_by_site
         small = survey_small_sites(self._requests)
@@ -133,6 +147,7 @@ class Scorer:
 
         schema = self.sites.schema
         validation, own_figures = self.sites.together([(schema, score_together), (schema, score_each)])
+        self._calibrate(ScoreRequests(self.sites, models, reported=True, contributors=contributors), times)
         small_names = [site for site, reply in own_figures.items() if reply.is_small]
         if small_names:
             self.notes.append(small_sites_note(small_names, small.are_left_out))

@@ -55,6 +55,7 @@ def test_each_lines_summary_is_of_the_sites_own_fits(sites, run):
         assert [found["estimate"], np.log(found["odds_ratio"])] == pytest.approx([expected.estimate] * 2, abs=1e-5)
         assert (found["sites"], found["withheld"], found["without_estimate"]) == (5, 1, 0)
     assert "1 of 6 sites withheld" in str(run) and "a new site</th>" in run._page("")
+    assert "pooled the estimates of 5 of 6 sites (1 withheld)" in run._page("")
 
 
 def test_the_headline_of_leaving_sites_out_allows_for_their_differences(run):

@@ -125,8 +125,11 @@ class Fitting(Analysis):
         if session.validates_a_simpler_model:
             how += ", and of a simpler model than the reported one"
         scorer = Scorer(session.sites(), _models_to_score(session, chosen), reported=True)
-        validation = scorer.validation(how, self._yardstick(chosen.method), event)
+        validation = scorer.validation(
+            how, self._yardstick(chosen.method), event, self.study.times_as_numbers() or None
+        )
         notes += scorer.notes
+        chosen.fitted.fit.sections += scorer.sections
         return validation
 
     def _yardstick(self, method: Method) -> Any:

@@ -10,9 +10,11 @@ from typing import Any, Self
 from dsml_flower.analyses.validate.departures import departures
 from dsml_flower.analyses.validate.model_settings import event_index, for_model
 from dsml_flower.analyses.validate.results import Evaluated
+from dsml_flower.evaluation.follow_up import hazard_in
 from dsml_flower.methods.needs import Needs
 from dsml_flower.models.applying import baselines_of
 from dsml_flower.models.model import Model, load_model
+from dsml_flower.models.risks import hazard_of
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.score_messages import OwnFigures, model_digest
 from dsml_flower.protocol.sites import Federation
@@ -22,7 +24,7 @@ from dsml_flower.study import model_notes
 from dsml_flower.study.analysis import Analysis, Outcomes, Warnings, jobs_for_the_first_trip
 from dsml_flower.study.jobs import SitesJob
 from dsml_flower.study.preparation import FOR_A_FIT, Preparation, for_a_saved_model
-from dsml_flower.study.replies import replies_for_agreeing, replies_for_scoring
+from dsml_flower.study.replies import replies_for_agreeing, replies_for_calibrating, replies_for_scoring
 from dsml_flower.study.score_requests import stacked
 from dsml_flower.study.scored_rows import keep_to_the_scored_rows, make_unscored_sites_absent
 from dsml_flower.study.scoring import Scorer
@@ -52,6 +54,8 @@ class Evaluating(Analysis):
 
     @classmethod
     def of_model(cls, study: Study, model: Model) -> Self:
+        if study.times:
+            hazard_of(model._schema, model._predictor, study.times_as_numbers())  # It refuses a time without a risk.
         return cls(for_model(study, model), model)
 
     @property
@@ -60,12 +64,27 @@ class Evaluating(Analysis):
             raise ModelNotSent
         return self.saved_model
 
+    @property
+    def _calibrates(self) -> bool:
+        """Whether the model has risks at a time. A site that rehearses must allow that any survival model has."""
+        if self.saved_model is None:
+            return self.study.time is not None
+        return hazard_in(self.saved_model._predictor) is not None
+
+    def _times(self) -> list[float] | None:
+        """Return the study's times, or else any that the model was fitted with. None means no calibration at all."""
+        if not self._calibrates:
+            return None
+        return [float(time) for time in self.study.times or self.model._schema.options.times]
+
     def needs(self) -> Needs:
         return Needs(replies=(OwnFigures,))
 
     def replies(self, masked: bool) -> list[type[Reply]]:
         agreeing = replies_for_agreeing(self.study, masked)
         scoring = replies_for_scoring(self.study, masked, whole_sites=True)
+        if self._calibrates:
+            scoring += replies_for_calibrating(masked, whole_sites=True)
         return list(dict.fromkeys([*agreeing, OwnFigures, *scoring]))
 
     def preparation(self) -> Preparation:
@@ -112,7 +131,8 @@ class Evaluating(Analysis):
 
         def score(sites: Federation) -> Validation:
             scorer = Scorer(sites, [(self._model_for(sites), None)], reported=True)
-            validation = scorer.validation("external validation", None, event)
+            validation = scorer.validation("external validation", None, event, self._times())
+            findings.sections += scorer.sections
             findings.notes += scorer.notes
             return validation
 

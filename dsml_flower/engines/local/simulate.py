@@ -24,6 +24,7 @@ from dsml_flower.evaluation.measures import guessing_warnings
 from dsml_flower.report.contents import Report
 from dsml_flower.site.site_file import read_policy
 from dsml_flower.study.analysis import Analysis
+from dsml_flower.study.calibrating import calibrate_on_tables
 from dsml_flower.study.flow import with_steps_of
 from dsml_flower.study.follow_up import repeats_an_identifier
 from dsml_flower.study.reporting import event_of, is_weighted, left_out_notes, warn
@@ -172,5 +173,10 @@ def _add_test_scores(run: Run, test_file: _TestFile) -> None:
     report.test = measured_on(run.model, rows.by_site, event_of(report, report.classes))
     report.trained_on_test = test_file.was_trained_on
     report.notes += rows.notes
+    times = [float(time) for time in run.model._schema.options.times]
+    if times:
+        calibrated = calibrate_on_tables(run.model, [table for _, table in rows.by_site], times)
+        report.sections += calibrated.sections
+        report.notes += calibrated.notes
     warn(report, rows.warnings)
     warn(report, guessing_warnings(report.test, "the test file", is_weighted(run.model)))

@@ -81,7 +81,7 @@ def within(room: int, report: Report, estimates: Estimates) -> list[Block]:
             blocks.append(heterogeneity)
             sentences = []
         else:
-            left_out.append("the differences among sites")
+            left_out.append("the random-effects mean of the sites' estimates")
     counts = _counts(report, estimates)
     if counts.rows and counts.grid.width <= SCREEN_WIDTH and height([*blocks, counts]) <= room and not left_out:
         blocks.append(counts)
