@@ -15,6 +15,7 @@ from dsml_flower.report.two_stage import MIN_SITES, MIN_SITES_TO_PREDICT, Scale,
 SCALES: dict[str, Scale] = {
     "auc": "logit",
     "concordance": "logit",
+    "brier": "log",
     "rmse": "log",
     "mae": "log",
     "mean_deviance": "log",
@@ -62,7 +63,7 @@ def _on_its_scale(site: str, measure: str, estimate: Estimate) -> SiteFigure | N
     """Return a site's measure on the scale of its pooling, by the delta method. Its interval gives its error."""
     value, low, high = estimate
     scale = SCALES[measure]
-    if value is None or low is None or high is None or (scale != "identity" and value <= 0):
+    if value is None or low is None or high is None or estimate.bound or (scale != "identity" and value <= 0):
         return None
     if measure in _WITH_LOG_INTERVALS:
         std_error = value * math.log(high / value) / Z
