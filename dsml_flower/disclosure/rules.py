@@ -13,6 +13,7 @@ from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW
 from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
+from dsml_flower.disclosure.observed_risks import ROUNDED_RISKS
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
 from dsml_flower.disclosure.random_effects import ENOUGH_WITHIN_GROUPS, HIDDEN_GROUPS, HIDDEN_SITE_EFFECTS, OWN_EFFECTS
@@ -65,6 +66,7 @@ RULES: tuple[Rule, ...] = (
     NO_DOMINANT_PATIENT,
     MERGED_SCORES,
     SITE_FIGURES,
+    ROUNDED_RISKS,
     NO_DOMINANT_VALUE,
     LOW_LEVERAGE,
     NO_THIN_LINES,

@@ -2,6 +2,7 @@
 
 from dsml_flower.families import family_named
 from dsml_flower.methods.needs import Needs
+from dsml_flower.protocol.calibration_messages import FollowUpSums, OwnRisks, RiskBins
 from dsml_flower.protocol.census_messages import Headcount
 from dsml_flower.protocol.cohort_messages import Overlaps
 from dsml_flower.protocol.gap_messages import SitesWithGaps
@@ -50,4 +51,14 @@ def replies_for_scoring(study: Study, masked: bool, *, whole_sites: bool) -> lis
         replies.append(OwnFigures)
     if whole_sites and masked:
         replies.append(SmallSites)
+    if study.times:
+        replies += replies_for_calibrating(masked, whole_sites=whole_sites)
+    return replies
+
+
+def replies_for_calibrating(masked: bool, *, whole_sites: bool) -> list[type[Reply]]:
+    """Return the replies that judge a survival model's risks at some times."""
+    replies: list[type[Reply]] = [RiskBins, FollowUpSums]
+    if whole_sites and masked:
+        replies.append(OwnRisks)
     return replies

@@ -30,6 +30,7 @@ levels.CountLevels effects.Standardise effect_risks.SumHazardSlopes effect_risks
 cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 newton.SumByThreshold newton.DifferentiateWithTheta
+calibration.CountRisks calibration.CountFollowUp calibration.JudgeRisks calibration.OwnRisks
 gaps.FindGaps gaps.SitesWithGaps
 hazards.TallyTimes hazards.SumRisks hazards.SumExpected hazards.SumResiduals
 census.CountPatients census.Headcount
