@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from dsml_flower import InputError, evaluate, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.evaluation.clinical import Z
 from dsml_flower.evaluation.meta_analysis import meta_analyse
+from dsml_flower.models.model import Model
 from dsml_flower.strategies import Regression
 
 SURVFIT = json.loads(Path(__file__).with_name("survfit.json").read_text())
@@ -149,6 +151,26 @@ def test_what_has_no_risk_at_a_time_is_told():
         evaluate(logistic, rows, site_column="site", times=[365])
     pairs = evaluate(model_of("plain"), rows.assign(pair=rows.index // 2), site_column="site", group="pair")
     assert "calibration_at_times" not in pairs.report and "a patient has several rows" in str(pairs)
+
+
+def test_a_model_without_a_baseline_is_scored_by_its_concordance_alone():
+    rows = followed_patients(1, {"a": 150, "b": 150})
+    released = Model(model_of("plain")._schema, replace(model_of("plain")._predictor, hazard=None))
+    report = evaluate(released, rows, site_column="site").report
+    assert "calibration_at_times" not in report and report["trips"] == 2
+    with pytest.raises(InputError, match="earlier release: fit it again"):
+        evaluate(released, rows, site_column="site", times=[365])
+
+
+@pytest.mark.slow
+def test_sites_with_their_own_rules_round_their_parts_of_masked_folds():
+    rows = followed_patients(0, {"a": 500, "b": 300, "c": 200})
+    settings = COX | {"site_column": "site", "time": "days", "times": [1000], "cv": 3}
+    exact, rounded = (
+        simulate(Regression(), rows, **settings, **policy).report["calibration_at_times"][0]["overall"]
+        for policy in ({}, {"policy": Policy(), "masked": True})
+    )
+    assert 0 < abs(rounded["observed"] - exact["observed"]) < 0.01
 
 
 @pytest.mark.slow
