@@ -31,7 +31,8 @@ def _ways_out(columns: Sequence[str], options: ColumnOptions) -> str:
     tests = " and ".join(f"!is.na({name if name.isidentifier() else f'`{name}`'})" for name in columns)
     condition = tests if options.where is None else f"({options.where}) and {tests}"
     subgroup = f"⟦where={printable(condition)}⟧, which a policy allows only if they are more than a few."
-    essential = {column_key(name) for name in (options.label, *options.roles().values()) if name is not None}
+    not_imputed = (options.label, options.grouping_column, *options.roles().values())
+    essential = {column_key(name) for name in not_imputed if name is not None}
     if not options.describing and essential.intersection(map(column_key, columns)):
         return f"That cannot be imputed. Leave the others out on purpose, with {subgroup}"
     return (

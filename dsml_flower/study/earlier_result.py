@@ -184,6 +184,7 @@ def columns_with_gaps(sites: Federation) -> list[str]:
         options.label or sites.outcome.column,
         *sites.design.columns,
         *(name for _, name in options.used_columns()),
+        *filter(None, [options.grouping_column]),
     ]
     columns = tuple({column_key(name): name for name in named}.values())
     total = sites.total(FindGaps(columns=columns))

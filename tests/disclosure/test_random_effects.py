@@ -10,11 +10,12 @@ from kit.policies import MASKED_ON_TOTALS
 from kit.reader import sums_that_follow, texts_that_follow
 from kit.running import command
 
-from dsml_flower import RunError, load_model, simulate
+from dsml_flower import InputError, RunError, load_model, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import Regression
 
 FEW_SITES = (30, 45, 60, 35)
+OWN_RULES = {"policy": Policy(), "masked": False}
 EXPOSED = "Among fewer than 20 sites"
 
 
@@ -69,7 +70,7 @@ def test_a_site_with_few_events_keeps_its_effect_and_so_do_two_others():
     assert withheld_at(fit(rows, "ill ~ arm + (1 | site)", by_site=True, family=None)) == {"c02", "c00", "c03"}
 
 
-@pytest.mark.parametrize("policy", [MASKED_ON_TOTALS, {"policy": Policy(), "masked": False}])
+@pytest.mark.parametrize("policy", [MASKED_ON_TOTALS, OWN_RULES])
 def test_a_small_ward_among_few_is_refused(policy):
     rows = clustered(FEW_SITES)
     rows["ward"] = rows.centre + np.where(np.arange(len(rows)) % 3, "a", "b")
@@ -93,16 +94,33 @@ def test_a_term_that_changes_within_a_few_patients_is_refused():
         fit(rows, "y ~ arm + (1 | patient_id)")
 
 
-@pytest.mark.parametrize("group", ["patient_id", pytest.param("site", marks=pytest.mark.slow)])
-def test_one_patient_may_not_decide_a_term_within_groups(group):
+@pytest.mark.parametrize(
+    ("group", "policy"),
+    [
+        ("patient_id", MASKED_ON_TOTALS),
+        pytest.param("patient_id", OWN_RULES, marks=pytest.mark.slow),
+        pytest.param("site", MASKED_ON_TOTALS, marks=pytest.mark.slow),
+    ],
+)
+def test_one_patient_may_not_decide_a_term_within_groups(group, policy):
     rows = clustered((30,) * 6, visits=3)
     random = np.random.default_rng(0)
     groups = rows.patient_id if group == "patient_id" else rows.centre
     rows["level"] = pd.factorize(groups)[0] % 6 * 10 + random.normal(0, 0.001, len(rows))
     rows.loc[0, "level"] += 10
-    assert fit(rows, "y ~ level", group="patient_id").report["rows_flow"]["analysed"] == len(rows)
+    assert fit(rows, "y ~ level", group="patient_id", **policy).report["rows_flow"]["analysed"] == len(rows)
     with pytest.raises(RunError, match=r"max-leverage.*'level'"):
-        fit(rows, f"y ~ level + (1 | {group})", group="patient_id", se="model")
+        fit(rows, f"y ~ level + (1 | {group})", group="patient_id", se="model", **policy)
+
+
+@pytest.mark.slow
+def test_a_cohort_that_would_lose_rows_without_a_group_names_that_column(tmp_path):
+    rows = clustered(FEW_SITES).assign(
+        ward=lambda rows: (rows.index % 3).to_series(index=rows.index).mask(rows.index < 9)
+    )
+    fit(rows, "y ~ arm", audit=tmp_path / "audit").save(tmp_path / "first")
+    with pytest.raises((InputError, RunError), match=r"a value of 'ward'\. That cannot be imputed"):
+        fit(rows, "y ~ arm + (1 | site:ward)", audit=tmp_path / "audit", cohort=str(tmp_path / "first"))
 
 
 @pytest.mark.slow

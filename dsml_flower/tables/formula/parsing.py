@@ -171,7 +171,8 @@ def parse_formulas(
         }
         parsed = _Parser(as_numbers, (), site_column).parse(formula, against)
     if parsed.model is not None and not parsed.model.terms:
-        raise InputError("⟦formula⟧ names no predictor.")
+        beside = " A model needs one beside its random terms or strata." if parsed.random or parsed.strata else ""
+        raise InputError(f"⟦formula⟧ names no predictor.{beside}")
     return parsed
 
 

@@ -95,6 +95,8 @@ def mark_as_cohort(typed: Table, analysed: Table, options: ColumnOptions) -> Tab
     if analysed.origin.incomplete_rows:
         required = [name for name in typed.columns if _must_have_a_value(name, options)]
         incomplete = [name for name in required if not typed.columns[name].complete]
+        if typed.random_groups is not None and np.any(typed.random_groups < 0):
+            incomplete.append(options.grouping_column or "")
         gap_columns += incomplete or required
     origin = replace(analysed.origin, of_a_cohort=True)
     return replace(analysed, origin=origin, cohort_gaps=tuple(dict.fromkeys(gap_columns)))

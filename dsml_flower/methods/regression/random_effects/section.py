@@ -140,7 +140,8 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
         noun = "sites" if groups.column is None else f"groups of {quoted(groups.column)}"
         at_zero = [spread.term for spread in self.spreads if spread.group == groups.group and not spread.sd]
         if at_zero:
-            return f"The {noun} differ no more in {joined(at_zero)} than chance would make them, so that SD is 0."
+            effects = joined(["their intercepts" if term == RANDOM_INTERCEPT else term for term in at_zero])
+            return f"The {noun} differ no more in {effects} than chance would make them, so that SD is 0."
         return f"The effects of the {noun} are estimated as perfectly correlated: the data cannot tell them apart."
 
     def _meaning(self) -> str:
@@ -166,11 +167,6 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
         rows = [[site, *map(_effect_in_words, effects)] for site, effects in by_site.items()]
         footnote = "Each is a departure from the fixed effect, shrunk towards 0, with its conditional SD in brackets."
         yield Table(["site", *terms], rows, "The sites' predicted effects", footnote)
-
-
-def section_of(report: Report) -> RandomEffectsSection | None:
-    """Return the report's random effects, if it is of a mixed model."""
-    return next((section for section in report.sections if isinstance(section, RandomEffectsSection)), None)
 
 
 def groups_in_words(groups: Groups) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsml_flower.disclosure.leverage import LOW_LEVERAGE, Carried
 from dsml_flower.disclosure.own_results import OWN_INTERCEPT
 from dsml_flower.disclosure.random_effects import (
     ENOUGH_WITHIN_GROUPS,
@@ -26,7 +27,7 @@ from dsml_flower.methods.regression.random_effects.messages import (
 from dsml_flower.methods.regression.random_effects.shifts import shift_of
 from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 from dsml_flower.models.predictors import Linear, Logistic
-from dsml_flower.site.answers.leverage import matrix_of
+from dsml_flower.site.answers.leverage import matrix_of, model_rows, within_its_groups
 from dsml_flower.site.cohorts.guard import may_give_own_figures
 from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
@@ -56,16 +57,23 @@ def count_groups(request: CountGroups, rows: Rows) -> GroupCounts:
         )
         sizes[:] = own.groups, own.small_groups
         if not rows.on_totals:
-            HIDDEN_GROUPS.require(own, policy)
-            ENOUGH_WITHIN_GROUPS.require(
-                VariationWithin(term.name, terms_of_columns(rows.design), by_column[-1]), policy
-            )
+            _require_own_rules(own, VariationWithin(term.name, terms_of_columns(rows.design), by_column[-1]), rows)
     return GroupCounts(
         rows=len(rows.y),
         groups=sizes,
         columns=NO_THIN_LINES.without_few(np.array(by_column, float), rows.min_cell),
         slopes=NO_THIN_LINES.without_few(np.array(by_slope, float), rows.min_cell),
     )
+
+
+def _require_own_rules(sizes: GroupSizes, variation: VariationWithin, rows: Rows) -> None:
+    """Hold the site's groups to the rules that the coordinator would otherwise apply to the total."""
+    policy = rows.site.policy
+    HIDDEN_GROUPS.require(sizes, policy)
+    ENOUGH_WITHIN_GROUPS.require(variation, policy)
+    if LOW_LEVERAGE.applies(policy):
+        carried = LOW_LEVERAGE.in_own_rows(within_its_groups(model_rows(rows), rows), rows.schema, policy)
+        LOW_LEVERAGE.require(Carried(carried, in_fold=rows.header.fold is not None), policy)
 
 
 def _apart_in_columns(term: RandomTerm, groups: np.ndarray, rows: Rows, enough: int) -> np.ndarray:
