@@ -4,7 +4,7 @@ Its totals hold the scatter of the groups' means, as the adjustment for site doe
 that can be solved for each one's. They also hold the scatter within groups, in which a column is a sum over just the
 patients who differ from the rest of their group.
 
-A group is *small* if a few patients make all of it, and a site is *exposed* if its means would be a few patients'.
+A group is *small* if a few patients make all of it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ import numpy as np
 
 from dsml_flower.disclosure.own_results import OWN_INTERCEPT
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.rule import Limit, Refusal, Rule
+from dsml_flower.disclosure.rule import Limit, Refusal, Rule, StudyRows
 from dsml_flower.disclosure.sizes import Sizes
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, sites_to_hide_among
@@ -29,35 +29,50 @@ _FEWEST_WITHHELD = 3  # The effects add up to 0, and their squares to a sum that
 
 
 class Exposure(NamedTuple):
-    is_exposed: bool  # of one site, or of any
+    """Of one site, or of any."""
+
+    is_tiny: bool  # as `HiddenMeans` has it
+    shows_few: bool  # A few patients or none make the site, one of its held-back parts, or one of its slopes.
     sites: int  # in the total
-    design: Design
+    schema: Schema
 
 
 class HiddenSiteEffects(Limit[Exposure]):
     """`HiddenMeans`, for random effects of the sites. Those were asked for, so it stops the study."""
 
     setting = "min-rows"
-    promise = "The means of a site with fewer patients than this cannot be worked out from a model of random sites."
+    promise = (
+        "The means of a few patients at a site cannot be worked out from a model with random effects of the sites."
+    )
 
-    def measure(self, table: Table, parts: np.ndarray, n_parts: int, schema: Schema, policy: Policy) -> bool:
-        """Return whether the site is exposed. A held-back part's means follow from two fits, so each part counts."""
-        if HIDDEN_MEANS.is_tiny(table.patients(), policy):
-            return True
-        if np.any(table.patients_by(parts, n_parts) < policy.min_group_rows):
-            return True
-        return _has_thin_slope(table, schema, policy)
+    def measure(self, rows: StudyRows, n_sites: int, policy: Policy) -> Exposure:
+        """A held-back part's means follow from two fits, so each part counts."""
+        table = rows.table
+        has_thin_part = np.any(table.patients_by(rows.parts, rows.split.part_count) < policy.min_group_rows)
+        shows_few = bool(has_thin_part) or _has_thin_slope(table, rows.schema, policy)
+        return Exposure(HIDDEN_MEANS.is_tiny(table.patients(), policy), shows_few, n_sites, rows.schema)
 
     def judge(self, evidence: Exposure, policy: Policy) -> Refusal | None:
-        needed = sites_to_hide_among(_with_named_levels_only(evidence.design))
-        if not evidence.is_exposed or evidence.sites >= needed:
+        needed = sites_to_hide_among(_with_named_levels_only(evidence.schema.design))
+        is_among_few = evidence.sites < needed and (evidence.is_tiny or evidence.shows_few)
+        is_told_by_size = evidence.shows_few and _tells_sizes_apart(evidence.schema)
+        if not (is_among_few or is_told_by_size):
             return None
+        few = f"fewer than {policy.min_group_rows}"
+        if evidence.sites < needed:
+            cause = (
+                f"a site has fewer usable patients than that, or {few} in a held-back part or behind a random slope. "
+                f"Among fewer than {needed} sites, their random effects would reveal those patients' means."
+            )
+        else:
+            cause = (
+                f"a site has {few} usable patients in all, in a held-back part or behind a random slope. However many "
+                "the sites are, the sums of a linear mixed model would reveal those patients' means."
+            )
         return self.refusal(
             policy,
-            f"a site has fewer usable patients than that, or fewer than {policy.min_group_rows} in a held-back part or "
-            f"behind a random slope. Among fewer than {needed} sites, their random effects would reveal those "
-            "patients' means. Use ⟦site_intercepts=True⟧ in place of the random term, go on without that site, or use "
-            "fewer folds.",
+            f"{cause} Use ⟦site_intercepts=True⟧ in place of the random term, go on without that site, or use fewer "
+            "folds.",
         )
 
 
@@ -67,7 +82,7 @@ class GroupSizes(NamedTuple):
     column: str
     groups: int
     small_groups: int
-    design: Design
+    schema: Schema
 
 
 class HiddenGroups(Limit[GroupSizes]):
@@ -78,16 +93,16 @@ class HiddenGroups(Limit[GroupSizes]):
         return int(is_few(table.patients_by(groups, int(groups.max(initial=-1)) + 1), policy.min_group_rows).sum())
 
     def judge(self, evidence: GroupSizes, policy: Policy) -> Refusal | None:
-        needed = sites_to_hide_among(evidence.design)
+        design = evidence.schema.design
+        hide_among_others = evidence.groups >= sites_to_hide_among(design) and not _tells_sizes_apart(evidence.schema)
         # Where the groups are patients, all are small. They hide each other as the rows of any Hessian do.
-        hide_each_other = evidence.small_groups > max(2 * (evidence.design.width + 1), policy.min_group_rows)
-        if not evidence.small_groups or evidence.groups >= needed or hide_each_other:
+        hide_each_other = evidence.small_groups > max(2 * (design.width + 1), policy.min_group_rows)
+        if not evidence.small_groups or hide_among_others or hide_each_other:
             return None
         return self.refusal(
             policy,
-            f"a group of {quoted(evidence.column)} has fewer patients than that, and among fewer than {needed} groups "
-            "their random effects would reveal its means. Merge it with another (⟦recode=COL:OLD=NEW⟧), or use fewer "
-            "terms.",
+            f"a group of {quoted(evidence.column)} has fewer patients than that, and too few others hide it, so the "
+            "random effects would reveal its means. Merge it with another (⟦recode=COL:OLD=NEW⟧), or use fewer terms.",
         )
 
 
@@ -155,6 +170,15 @@ HIDDEN_SITE_EFFECTS = HiddenSiteEffects()
 HIDDEN_GROUPS = HiddenGroups()
 ENOUGH_WITHIN_GROUPS = EnoughWithinGroups()
 OWN_EFFECTS = OwnEffects()
+
+
+def _tells_sizes_apart(schema: Schema) -> bool:
+    """Return whether larger groups are no cover for a small one.
+
+    In a linear model a group's weight depends only on its size and on the trial variances. The totals of a few trips
+    are then linear equations for the sums over the groups of each size.
+    """
+    return schema.family.is_least_squares
 
 
 def _with_named_levels_only(design: Design) -> Design:

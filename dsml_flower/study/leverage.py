@@ -100,8 +100,9 @@ class LeverageCheck:
         total = sites.under(model).evidence(FindDoubts(fits=self._fits, folds=len(self._split.folds), enough=min_cell))
         # The last two count the sites that would add to an adjustment for site, and those that would stand out in it.
         *doubting_sites, contributing_sites, exposed_sites = total.sites
-        if model.options.formulas().has_random_sites:
-            self._require(HIDDEN_SITE_EFFECTS, Exposure(bool(exposed_sites), len(sites.header.peers), model.design))
+        if exposed_sites and model.options.formulas().has_random_sites:  # Nobody learns which cause a site had.
+            exposure = Exposure(is_tiny=True, shows_few=True, sites=len(sites.header.peers), schema=model)
+            self._require(HIDDEN_SITE_EFFECTS, exposure)
         self._in_doubt = tuple(
             fit for fit, n_sites in zip(self._fits, doubting_sites, strict=True) if n_sites or lacks_knots
         )

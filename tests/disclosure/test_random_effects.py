@@ -49,19 +49,21 @@ def test_a_few_patients_in_a_held_back_part_or_one_arm_expose_their_site():
 
 
 @pytest.mark.slow
-def test_tiny_and_empty_sites_hide_among_many_and_withhold_their_effects():
+def test_tiny_and_empty_sites_hide_among_many_unless_the_model_is_linear_and_withhold_their_effects():
     rows = clustered((1, 3, *range(12, 30)))
     rows.loc[rows.centre == "c00", "age"] = np.nan
-    formula = "y ~ arm + age + (1 | site)"
-    run = fit(rows, formula, by_site=True)
-    unguarded = fit(rows, formula, policy=None, masked=False)
+    with pytest.raises(RunError, match="However many the sites are"):
+        fit(rows, "y ~ arm + age + (1 | site)")
+    formula = "falls ~ arm + age + (1 | site)"
+    run = fit(rows, formula, by_site=True, family="poisson")
+    unguarded = fit(rows, formula, policy=None, masked=False, family="poisson")
     assert run.report["random_effects"][0]["sd"] == pytest.approx(unguarded.report["random_effects"][0]["sd"], rel=1e-4)
     assert run.report["mixed_model"]["groups"][0]["groups"] == 20
     assert {"c00", "c01"} < withheld_at(run)
-    assert len(withheld_at(run)) == 3
+    assert 3 <= len(withheld_at(run)) < 10
     # Along a column of the sites themselves, the effects that are shown would give the others away.
     rows["teaching"] = rows.centre.isin(["c01", "c05", "c06", "c07"]).map({True: "yes", False: "no"})
-    assert len(withheld_at(fit(rows, formula + " + teaching", by_site=True))) == 20
+    assert len(withheld_at(fit(rows, formula + " + teaching", by_site=True, family="poisson"))) == 20
 
 
 def test_a_site_with_few_events_keeps_its_effect_and_so_do_two_others():

@@ -47,7 +47,7 @@ def require_suited_groups(sites: Federation) -> None:
     by_slope = iter(total.slopes)
     for term, by_column in zip(terms, total.columns, strict=True):
         if term.column is not None:
-            _require(HIDDEN_GROUPS, GroupSizes(term.column, n_groups, n_small, sites.design), policy)
+            _require(HIDDEN_GROUPS, GroupSizes(term.column, n_groups, n_small, sites.schema), policy)
             _require_enough_groups(term, n_groups, sites)
         _require(ENOUGH_WITHIN_GROUPS, VariationWithin(term.name, terms_of_columns(sites.design), by_column), policy)
         _require_varying_slopes(term, np.array([next(by_slope) for _ in term.slopes]))

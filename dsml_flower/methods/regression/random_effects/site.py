@@ -53,7 +53,7 @@ def count_groups(request: CountGroups, rows: Rows) -> GroupCounts:
         if term.column is None:
             continue
         own = GroupSizes(
-            term.column, len(np.unique(groups)), HIDDEN_GROUPS.count_small(table, groups, policy), rows.design
+            term.column, len(np.unique(groups)), HIDDEN_GROUPS.count_small(table, groups, policy), rows.schema
         )
         sizes[:] = own.groups, own.small_groups
         if not rows.on_totals:
