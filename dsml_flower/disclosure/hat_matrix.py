@@ -78,13 +78,6 @@ class ModelRows:
             products[-1, -1] = total_weight
         return products
 
-    def within(self, groups: np.ndarray) -> "ModelRows":
-        """Return the rows less their groups' weighted means. `groups` numbers them from 0."""
-        n_groups = int(groups.max(initial=-1)) + 1
-        totals = np.bincount(groups, self.weights, n_groups)
-        means = self.X.by_group(groups, self.weights, n_groups) / np.where(totals > 0, totals, 1)[:, None]
-        return replace(self, X=Matrix.of_array(self.X.dense()[:, :-1] - means[groups]))
-
     def every(self, step: int) -> "ModelRows":
         """Return a sample of every `step`-th row."""
         X = self.X.take(slice(None, None, step))

@@ -152,12 +152,10 @@ def _has_random_sites(rows: Rows) -> bool:
 
 
 def _exposure(rows: Rows) -> Exposure:
-    def measure() -> bool:
-        n_parts = rows.split.part_count
-        return HIDDEN_SITE_EFFECTS.measure(rows.table, rows.parts, n_parts, rows.schema, rows.site.policy)
-
-    is_exposed = not rows.site.is_a_stand_in and rows.keep("exposed", measure)
-    return Exposure(is_exposed, len(rows.header.peers), rows.design)
+    n_sites = len(rows.header.peers)
+    if rows.site.is_a_stand_in:
+        return Exposure(is_tiny=False, shows_few=False, sites=n_sites, schema=rows.schema)
+    return rows.keep("exposure", lambda: HIDDEN_SITE_EFFECTS.measure(rows, n_sites, rows.site.policy))
 
 
 def may_add_within_sites(rows: Rows) -> bool:
@@ -233,16 +231,16 @@ def _is_in_doubt(all_rows: ModelRows, rows: Rows, schema: Schema, held_back: Hel
     with np.errstate(all="ignore"):  # A value can be too far from the rough size to be squared.
         fits = [_in_fit(all_rows, rows, schema, held_back)]
         if rows.table.random_groups is not None and all_rows.sets is None:  # Matched sets are centred already.
-            fits.append(_within_groups(fits[0], rows))
+            fits.append(within_its_groups(fits[0], rows))
         return any(LOW_LEVERAGE.in_own_rows(fit, schema, policy) for fit in fits)
 
 
-def _within_groups(fit: ModelRows, rows: Rows) -> ModelRows:
+def within_its_groups(fit: ModelRows, rows: Rows) -> ModelRows:
     """Return the rows as a mixed model compares them if its groups differ widely: only with the rest of their group."""
     labels = rows.training.random_groups
     if labels is None:
         raise RunError("it was asked about the groups of a random term that the study does not have.")
-    return fit.within(np.unique(labels, return_inverse=True)[1])
+    return replace(fit, within_site=True, sets=np.unique(labels, return_inverse=True)[1])
 
 
 @handles(SumProducts)
@@ -341,5 +339,5 @@ def _fits(request: OfFits, rows: Rows) -> list[ModelRows]:
             # If the site's own intercept may be published, a patient's share of it counts towards their leverage.
             shows_intercept = rows.schema.family.has_intercept and not _is_tiny(rows)
             fit = replace(fit, weights=weights, within_site=True, shows_intercept=shows_intercept)
-        fits.append(_within_groups(fit, rows) if request.within_groups else fit)
+        fits.append(within_its_groups(fit, rows) if request.within_groups else fit)
     return fits

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dsml_flower.families import family_named
-from dsml_flower.methods.regression.random_effects.section import section_of
+from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
 from dsml_flower.methods.regression.report import (
     charts,
     coefficient_tables,
@@ -95,7 +95,7 @@ class EstimatesSection(Section, name="regression.Estimates"):
         is_worse_somewhere = any(site.verdict and site.verdict.words == "worse" for site in sites)
         # Firth's fit takes none, and in a masked study a site that is too small to stand alone would refuse one.
         takes_intercepts = not report.settings.get("firth") and not report.masked
-        if section_of(report) is not None:
+        if report.section(RandomEffectsSection) is not None:
             return []
         if is_worse_somewhere and takes_intercepts and report.settings.get("site-intercepts") is False:
             return [Notice.general("A site with its own mix of classes often does better with ⟦site_intercepts=True⟧.")]
