@@ -22,12 +22,12 @@ from dsml_flower.models.time_steps import StratifiedSteps
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
-from dsml_flower.support.text import counted, listed
+from dsml_flower.support.text import listed
 from dsml_flower.tables.formula.strata import stratum_names
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
 
-_FEWEST_FINE_STEPS = 5
+_MAX_SHARE_IN_A_STEP = 0.15  # Of a stratum's events.
 
 
 class NoBaseline(InputError):
@@ -94,7 +94,8 @@ def risk_sets_of(sites: Federation, solved: Solved) -> RiskSets:
         raise NoBaseline(f"{opening}: the events{where} are too few for a step of time (min-group-rows).")
     solution = solved.solution
     coef = np.column_stack([solution.coef, -solution.coef @ solution.terms.row_of({})])
-    risk_sets = RiskSets.ask(sites, timeline, coef, solved.settings.weight_unit)
+    # The model spreads a step's hazard evenly over its time, so it is estimated so, and not by the sites' clocks.
+    risk_sets = RiskSets.ask(sites, timeline._replace(is_shared=False), coef, solved.settings.weight_unit)
     if risk_sets.is_out_of_range:
         raise NoBaseline(
             f"{opening}: some hazard ratios are beyond all measure, as when a reference level has no event. Choose "
@@ -145,15 +146,15 @@ def _on_gaps(hazard: BaselineHazard, solved: Solved, schema: Schema) -> list[Not
 
 
 def _on_a_coarse_grid(timeline: Timeline, options: ColumnOptions) -> list[Notice]:
-    """Warn where results rest on a grid that a small site's own rules have left with few steps."""
-    n_steps = int(np.bincount(timeline.steps.strata).max())
-    is_relied_on = options.baseline is not None or bool(options.times)
-    if not (is_relied_on and timeline.has_own_rules) or n_steps >= _FEWEST_FINE_STEPS or timeline.is_tied.all():
+    """Warn where results rest on a grid that a small site's own rules have left with long steps."""
+    is_relied_on = timeline.is_shared or bool(options.times)
+    shares = timeline.n_events / np.bincount(timeline.steps.strata, timeline.n_events)[timeline.steps.strata]
+    largest_share = shares[~timeline.is_tied].max(initial=0)
+    if not (is_relied_on and timeline.has_own_rules) or largest_share <= _MAX_SHARE_IN_A_STEP:
         return []
     return [
         Notice.general(
-            f"The baseline hazard has only {counted(n_steps, 'step')}, since each must hold enough events of every "
-            "site with rules of its own. It is taken to be even within a step, so results that rest on it are rough. "
-            "Policies with min-sites-in-total = 3 allow a finer grid."
+            "The baseline hazard has long steps, since each must hold enough events of every site with rules of its "
+            "own. Results that rest on it are rough. Policies with min-sites-in-total = 3 allow a finer grid."
         )
     ]

@@ -66,6 +66,8 @@ class OnGrid(Weighted):
     tick: NonNegativeFloat
     is_tied: np.ndarray
     is_blurred: np.ndarray  # The next step's opening sum stands in for such a step's closing one.
+    n_events: np.ndarray  # Over all sites, for `Clock`. They are zeros unless the sites share the baseline.
+    shares_left: np.ndarray  # Of the rows at risk, at each step's end. Likewise.
     coef: np.ndarray  # (1, width + 1). The intercept only keeps the risks near 1.
 
     @property

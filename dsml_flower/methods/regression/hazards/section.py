@@ -55,7 +55,7 @@ class BaselineSection(Section, name="regression.BaselineHazard"):
         if self.min_events > 1:
             grid += f", each with at least {self.min_events} events"
         if self.is_shared:
-            return [f"The baseline hazard was taken to be constant within {grid}."]
+            return [f"The shared baseline hazard was estimated on {grid}."]
         if not self.is_used:
             return []
         return [

@@ -2,8 +2,8 @@
 
 Its likelihood is no sum over sites, but given the baseline hazard its gradient is. So each trial takes two trips: the
 totals at risk in each step give the hazard, and each site then sums its rows' expected events under that. Where a step
-is one moment, this is Efron's partial likelihood. In a longer step the hazard is taken to be even, and each row counts
-for its own time in it.
+is one moment, this is Efron's partial likelihood. In a longer step each row counts for the share of its events that
+the row is likely to have been at risk for, as `clock.py` works out.
 
 `shared_sums` answers the solver's usual requests in this way, so that nothing else need know of it.
 """

@@ -9,7 +9,8 @@ import numpy as np
 
 from dsml_flower.families.likelihoods.spells import COMPETING, EVENT, Spells
 from dsml_flower.families.likelihoods.subdistribution import observation_curve
-from dsml_flower.models.time_steps import Position, TimeSteps
+from dsml_flower.methods.regression.hazards.clock import Clock
+from dsml_flower.models.time_steps import Position
 
 
 class _Spans(NamedTuple):
@@ -62,36 +63,34 @@ class Shares(NamedTuple):
 
 
 def shares_of(
-    spells: Spells, steps: TimeSteps, is_tied: np.ndarray, is_blurred: np.ndarray, copies: np.ndarray | None
+    spells: Spells, clock: Clock, is_tied: np.ndarray, is_blurred: np.ndarray, copies: np.ndarray | None
 ) -> Shares:
     """Return the shares. With `copies`, the rows' frequency weights, a competing event leaves its row at risk."""
-    first = steps.locate(spells.entry)
-    last = steps.locate(spells.exit)
+    first = clock.locate(spells.entry)
+    last = clock.locate(spells.exit)
     events = np.flatnonzero(spells.status == EVENT)
     event_steps = last.step[events]
     entry_shares = np.where(first.step[events] == event_steps, first.share[events], 0)
-    if steps.tick:  # Under Efron's rule, an event is at risk for about half of its own tick.
-        half_ticks = 0.5 / np.maximum(steps.lengths[event_steps], 1)
-        last.share[events] = np.maximum(last.share[events] - half_ticks, entry_shares)
     is_at_a_tie = is_tied[event_steps]
-    last.share[events[is_at_a_tie]] = 1
+    last.share[events] = np.where(is_at_a_tie, 1, np.maximum(clock.shares_at_events(spells.exit[events]), entry_shares))
     n_rows = len(spells.exit)
     spans = [_Spans(np.arange(n_rows), first, last, np.ones(n_rows), np.ones(len(is_tied)))]
     if copies is not None and (spells.status == COMPETING).any():
-        spans.append(_after_competing_events(spells, steps, copies))
+        spans.append(_after_competing_events(spells, clock, copies))
     return Shares(spans, events, event_steps, np.where(is_at_a_tie, 1 - entry_shares, 0), is_blurred)
 
 
-def _after_competing_events(spells: Spells, steps: TimeSteps, copies: np.ndarray) -> _Spans:
+def _after_competing_events(spells: Spells, clock: Clock, copies: np.ndarray) -> _Spans:
     """Return the spans in which Fine and Gray keep rows at risk, with the chance of still being observed as weight.
 
     That chance changes within a step. So these positions are shares of the step's integral of it, and not of its time.
     """
     observed = observation_curve(spells, copies)
     stratum = spells.stratum[0]
+    steps = clock.steps
     times = np.union1d(observed.moments.times, np.append(steps.starts, steps.ends))
     levels, stretches = observed.before(np.full(len(times), stratum), times)
-    positions = steps.locate(times)
+    positions = clock.locate(times)
     passed = positions.step + positions.share
     integrals = np.cumsum(levels * np.diff(passed, prepend=0))
     at_edges = np.interp(np.arange(len(steps.ends) + 1), np.append(0, passed), np.append(0, integrals))

@@ -9,8 +9,9 @@ import numpy as np
 from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.families.likelihoods.base import Likelihood, Scores
 from dsml_flower.families.likelihoods.matrix import RowTerms
-from dsml_flower.families.likelihoods.spells import Spells
+from dsml_flower.families.likelihoods.spells import EVENT, Spells
 from dsml_flower.methods.regression.concentration import concentration_of
+from dsml_flower.methods.regression.hazards.clock import Clock
 from dsml_flower.methods.regression.hazards.messages import (
     ENTRIES,
     EVENTS,
@@ -96,8 +97,13 @@ def tally_times(request: TallyTimes, rows: Rows) -> TimeTallies:
 
 def _strata(request: OnGrid, rows: Rows) -> list[_Stratum]:
     """Return the shares at risk in each stratum that has both steps and rows. They are kept for later trips."""
-    grid = (request.strata, request.starts, request.ends, request.is_tied, request.is_blurred)
-    key = ("shares at risk", request.tick, request.weight_unit, *(array.tobytes() for array in grid))
+    grid = (request.strata, request.starts, request.ends, request.is_tied, request.is_blurred, request.n_events)
+    key = (
+        "shares at risk",
+        request.tick,
+        request.weight_unit,
+        *(part.tobytes() for part in (*grid, request.shares_left)),
+    )
     return rows.remember(key, lambda: list(_find_strata(request, rows)))
 
 
@@ -119,9 +125,11 @@ def _find_strata(request: OnGrid, rows: Rows) -> Iterator[_Stratum]:
         if has_own_rules:
             is_blurred = is_blurred | _would_show_a_few(steps, is_tied, by_kind, number, rows.min_cell)
         kept_at_risk = copies[members] if rows.schema.family.keeps_competing_at_risk else None
-        yield _Stratum(
-            number, members, place, shares_of(spells.take(members), steps, is_tied, is_blurred, kept_at_risk)
+        own = spells.take(members)
+        clock = Clock(
+            steps, np.sort(own.exit[own.status == EVENT]), request.n_events[place], request.shares_left[place]
         )
+        yield _Stratum(number, members, place, shares_of(own, clock, is_tied, is_blurred, kept_at_risk))
 
 
 def _patients_up_to(edges: np.ndarray, times: Times, stratum: int) -> np.ndarray:

@@ -32,6 +32,9 @@ class Timeline(NamedTuple):
     steps: StratifiedSteps
     is_tied: np.ndarray
     is_blurred: np.ndarray
+    n_events: np.ndarray
+    shares_left: np.ndarray  # Of the rows at risk at a step's start, at its end.
+    is_shared: bool  # The sites share the baseline hazard in the fit itself.
     horizons: np.ndarray  # For each stratum, as in `BaselineHazard`.
     with_few_events: list[int]  # The strata that have events, and too few for a step.
     curve: SurvivalCurve | None
@@ -41,7 +44,10 @@ class Timeline(NamedTuple):
     def request_fields(self) -> Mapping[str, Any]:
         """Return the fields by which a request names the grid."""
         flags = {"is_tied": self.is_tied.astype(int), "is_blurred": self.is_blurred.astype(int)}
-        return self.steps._asdict() | flags
+        for_clocks = {"n_events": self.n_events, "shares_left": self.shares_left}
+        if not self.is_shared:  # A baseline alone is precise enough without them, so the sites are not told.
+            for_clocks = dict.fromkeys(for_clocks, np.zeros(len(self.n_events)))
+        return self.steps._asdict() | flags | for_clocks
 
 
 def needs_timeline(schema: Schema, is_final_fit: bool) -> bool:
@@ -61,7 +67,7 @@ def find_timeline(sites: Federation) -> Timeline | None:
             break
         further_points = np.append(further_points, dividing)
         counted = _Counted.ask(sites, further_points)
-    return counted.timeline()
+    return counted.timeline(sites.schema)
 
 
 class _Counted(NamedTuple):
@@ -99,7 +105,7 @@ class _Counted(NamedTuple):
             return pieces
         return np.minimum(pieces, elapsed(self.points.times, self.tick) - elapsed(self.points.starts, self.tick))
 
-    def timeline(self) -> Timeline:
+    def timeline(self, schema: Schema) -> Timeline:
         patients = self.tallies.patients
         n_strata = patients.shape[1]
         objections = self.tallies.objections
@@ -109,10 +115,16 @@ class _Counted(NamedTuple):
         has_steps = np.array([len(of_stratum) > 0 for of_stratum in bins])
         has_events = patients[EVENTS].any(axis=1) | (objections[:, 0] > 0)
         strata = np.repeat(np.arange(n_strata), [len(of_stratum) for of_stratum in bins])
+        n_events, shares_left = np.hstack([self._flow(stratum, bins[stratum]) for stratum in range(n_strata)])
+        if schema.family.keeps_competing_at_risk:  # The counts then overstate how fast the risk sets shrink.
+            shares_left = np.ones(len(strata))
         return Timeline(
             steps=StratifiedSteps(strata, *self._steps(np.concatenate(bins))),
             is_tied=np.concatenate(is_tied),
             is_blurred=np.concatenate(is_blurred),
+            n_events=n_events,
+            shares_left=shares_left,
+            is_shared=schema.options.baseline is not None,
             horizons=np.where(has_steps, [self._horizon(stratum) for stratum in range(n_strata)], NO_HORIZON),
             with_few_events=np.flatnonzero(has_events & ~has_steps).tolist(),
             curve=self._curve(),
@@ -148,6 +160,14 @@ class _Counted(NamedTuple):
         patients = self.tallies.patients[[OTHER_EXITS, ENTRIES], stratum]
         others = np.add.reduceat(patients, bins[:, 0], axis=1).max(axis=0)
         return ENOUGH_EVENTS.steps_to_blur(is_tied, others, self.min_cell_of_total)
+
+    def _flow(self, stratum: int, bins: np.ndarray) -> np.ndarray:
+        """Return each step's events, and the share of its rows that are left at its end, which is never quite 0."""
+        events, other_exits, entries = self.tallies.row_counts[:, stratum]
+        at_start = np.maximum(np.append(np.cumsum((events + other_exits - entries)[::-1])[::-1], 0), 0) + 0.5
+        first, following = bins[:, 0], bins[:, 1] + 1
+        n_events = np.diff(np.append(0, np.cumsum(events))[[first, following]], axis=0)[0]
+        return np.array([n_events, at_start[following] / at_start[first]])
 
     def _horizon(self, stratum: int) -> float:
         """Return the end of the last bin that enough patients were followed into."""
