@@ -33,7 +33,10 @@ _Column = tuple[str, list[Any]]  # a heading and its cells
 @click.option("--keep", multiple=True, metavar="C,C", callback=flags.split_at_commas, help="Columns to copy through.")
 @click.option("--site", metavar="NAME", help="The site of these rows, for its own baseline and recodes.")
 @click.option("--scores", "scored", is_flag=True, help="Also write the scores, such as an SVM's margins.")
-@flags.study_flags({*names_in("format"), "missing", "not_missing", "recode", "times", "strict", "jobs", "device"})
+@click.option(
+    "--times", multiple=True, metavar="T,T", callback=flags.split_at_commas, help="Give risks at these times."
+)
+@flags.study_flags({*names_in("format"), "missing", "not_missing", "recode", "strict", "jobs", "device"})
 def predict(
     model_file: Path, file: Path, out: Path | None, keep: tuple[str, ...], site: str | None, scored: bool, **given: Any
 ) -> None:
@@ -52,10 +55,7 @@ def predict(
     from dsml_flower.tables.typing.recodes import sites_in
     from dsml_flower.trainers.devices import require_device
 
-    settings = flags.given(given)
-    times = settings.pop("times", ())  # The model has the time column that a study with these would need.
-    study = Study(**settings)
-    Study(strategy=EVALUATE, times=times).times_as_numbers()
+    study = Study(strategy=EVALUATE, **flags.given(given))  # As there, the model brings its own columns.
     require_device(study.device)
     study.check_format_sites([file.stem])
     if sites_in(study.recode):
@@ -74,7 +74,7 @@ def predict(
         prepared = prepare(schema, predictor, file, form, site=site, keep=keep, own=study.column_options())
     except InputError as error:
         raise error.at(str(file)) from None
-    risks = risks_at(schema, prepared, times)
+    risks = risks_at(schema, prepared, study.times)
     warnings = [*prepared.warnings, *risks.warnings]
     study.refuse_if_strict(warnings)
 
@@ -89,7 +89,7 @@ def predict(
         write_atomically({out: content})
         click.echo(printable(f"Wrote {counted(len(prepared.X), 'prediction')} to {out}"), err=True)
     click.echo(printable(f"The model predicts {schema.outcome.in_words(schema.options)}."), err=True)
-    _tell(warnings, [*notes, *prepared.notes])
+    _tell(warnings, [*notes, *prepared.notes, *risks.notes])
 
 
 @click.command()

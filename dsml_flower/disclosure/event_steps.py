@@ -79,6 +79,22 @@ class EnoughEvents(Limit[np.ndarray]):
         running = np.floor(np.cumsum(counts, axis=-1) / step + ROUNDING_NOISE) * step
         return np.diff(running, prepend=0, axis=-1)
 
+    def rows_in_a_step(self, patients: np.ndarray | None, min_cell: int) -> int:
+        """Return how many rows are sure to be of enough patients, given each row's patient."""
+        return min_cell if patients is None else min_cell * int(np.bincount(patients).max(initial=1))
+
+    def in_groups(self, times: np.ndarray, event_times: np.ndarray, size: int) -> np.ndarray:
+        """Return times of censoring or entry, moved so that none stands alone in a step without events.
+
+        Neighbours go to their mean in groups of `size`. Fewer than that go to the nearest event, or before all times.
+        """
+        if len(times) >= size:
+            groups = np.minimum(np.argsort(np.argsort(times, kind="stable")) // size, len(times) // size - 1)
+            return (np.bincount(groups, times) / np.bincount(groups))[groups]
+        if not len(event_times):
+            return np.full(len(times), -np.inf)
+        return event_times[np.abs(times[:, None] - event_times).argmin(axis=1)]
+
     def steps_to_blur(self, is_tied: np.ndarray, others: np.ndarray, min_cell: int) -> np.ndarray:
         """Flag the steps of tied events that may have no sum over those whom the events leave at risk.
 

@@ -171,6 +171,8 @@ def _obstacle_of_sites(counts: PatientsApart, schema: Schema, sites_needed: int)
     if counts.exposed_sites:
         more_sites = f"{counted(sites_to_hide_among(schema.design), 'site')} or more"
         way_out = f"Use ⟦site_intercepts=True⟧, or have {more_sites}"
+        if schema.options.baseline is not None:
+            way_out = f"Use ⟦baseline=site⟧, or have {more_sites}"
         if schema.outcome.kind == "measurement":  # A second study with intercepts would reveal as much.
             way_out = f"That takes {more_sites}"
         return f"it would reveal the means of a site with fewer patients than its min-rows. {way_out}"

@@ -20,10 +20,13 @@ CAUSE_SPECIFIC = (
     "survival overstates the risk. Fit ⟦family=fine-gray⟧."
 )
 
+_MAX_RISE = 0.05  # In a step. Interpolation then errs by up to about a point.
+
 
 class Risks(NamedTuple):
     columns: dict[str, np.ndarray]  # `risk_T` for each time, with NaN where a row has none.
     warnings: list[str]
+    notes: list[str]
 
 
 def is_cause_specific(options: ColumnOptions) -> bool:
@@ -79,17 +82,19 @@ def risks_at(schema: Schema, rows: Prepared, asked: Sequence[str]) -> Risks:
     """Return the rows' risks at the times that were asked for, or else at those that the model was fitted with."""
     texts = list(asked or schema.options.times)
     if not texts:
-        return Risks({}, [])
+        return Risks({}, [], [])
     warnings: list[str] = []
     if not asked:  # A default must not keep the model from giving its hazard ratios.
         texts, warnings = _usable_defaults(rows.predictor, texts)
         if not texts:
-            return Risks({}, warnings)
+            return Risks({}, warnings, [])
     times = np.array([float(text) for text in texts])
     hazard = hazard_of(schema, rows.predictor, times.tolist())
-    risks = hazard.risks(rows.predictor.decision(rows.X), rows.strata, times)
+    log_hazard_ratios = rows.predictor.decision(rows.X)
+    risks = hazard.risks(log_hazard_ratios, rows.strata, times)
     columns = {f"risk_{text.strip()}": column for text, column in zip(texts, risks.T, strict=True)}
-    return Risks(columns, warnings + _on_empty_cells(schema, hazard, rows.strata, times))
+    warnings += _on_empty_cells(schema, hazard, rows.strata, times)
+    return Risks(columns, warnings, _on_long_steps(hazard, log_hazard_ratios, rows.strata, times))
 
 
 def _usable_defaults(predictor: Predictor, texts: list[str]) -> tuple[list[str], list[str]]:
@@ -121,3 +126,23 @@ def _on_empty_cells(schema: Schema, hazard: BaselineHazard, strata: np.ndarray, 
             end = in_full(hazard.horizons[stratum])
             warnings.append(f"There is no risk in {listed([names[stratum]])} after {end}, where its follow-up ends.")
     return warnings
+
+
+def _on_long_steps(
+    hazard: BaselineHazard, log_hazard_ratios: np.ndarray, strata: np.ndarray, times: np.ndarray
+) -> list[str]:
+    """Name the times that lie within a step in which these rows' risks rise by much."""
+    rises = np.zeros((len(strata), len(times)))
+    for stratum, _, steps in hazard.steps.by_stratum():
+        is_member = strata == stratum
+        step, share = steps.locate(times)
+        before = hazard.risks(log_hazard_ratios[is_member], strata[is_member], steps.starts[step])
+        after = hazard.risks(log_hazard_ratios[is_member], strata[is_member], steps.ends[step])
+        rises[is_member] = (after - before) * ((share > 0) & (share < 1))
+    rough = times[rises.sum(axis=0) > _MAX_RISE * len(strata)]
+    if not len(rough):
+        return []
+    return [
+        f"The risks at {', '.join(map(in_full, rough))} are interpolated within a step of the baseline hazard in which "
+        f"they rise by over {100 * _MAX_RISE:g} points on average, so they can be off by a point or more."
+    ]

@@ -91,6 +91,8 @@ def portable(schema: Schema, predictor: Predictor, site: str | None) -> Portable
         notes.append("⟦site⟧ had no effect: the model has one baseline.")
     if options.where:
         notes.append(f"The model was fitted to the rows where {printable(options.where)}. It predicts any row.")
+    if options.times:
+        notes.append("The export gives hazard ratios, and no risks at a time. Those need the model.npz.")
     warnings = _warnings(predictor, chosen_site) + _misspelt_site_warnings(site, known_sites)
     return Portable(schema, predictor, _raw_columns(schema, chosen_site), warnings, notes)
 

@@ -146,15 +146,17 @@ def _on_gaps(hazard: BaselineHazard, solved: Solved, schema: Schema) -> list[Not
 
 
 def _on_a_coarse_grid(timeline: Timeline, options: ColumnOptions) -> list[Notice]:
-    """Warn where results rest on a grid that a small site's own rules have left with long steps."""
+    """Warn where results rest on a grid that few events, or a small site's own rules, have left with long steps."""
     is_relied_on = timeline.is_shared or bool(options.times)
     shares = timeline.n_events / np.bincount(timeline.steps.strata, timeline.n_events)[timeline.steps.strata]
-    largest_share = shares[~timeline.is_tied].max(initial=0)
-    if not (is_relied_on and timeline.has_own_rules) or largest_share <= _MAX_SHARE_IN_A_STEP:
+    if not is_relied_on or timeline.min_cell == 1 or shares[~timeline.is_tied].max(initial=0) <= _MAX_SHARE_IN_A_STEP:
         return []
+    whose = " of every site with rules of its own" if timeline.has_own_rules else ""
+    errors = "estimates can be off by over a tenth of a standard error, and " if timeline.is_shared else ""
+    remedy = " Policies with min-sites-in-total = 3 allow a finer grid." if timeline.has_own_rules else ""
     return [
         Notice.general(
-            "The baseline hazard has long steps, since each must hold enough events of every site with rules of its "
-            "own. Results that rest on it are rough. Policies with min-sites-in-total = 3 allow a finer grid."
+            f"The baseline hazard has long steps, since each must hold enough events{whose} (min-group-rows). So "
+            f"{errors}risks between the steps' ends can be off by over a point.{remedy}"
         )
     ]

@@ -19,6 +19,7 @@ _POINTS_PER_SD = 2.5  # At least.
 _YEARS = (365, 12)  # In days and in months. Risks are mostly wanted after whole years.
 _MOST_YEARS = 40
 _SIGNIFICANT_DIGITS = 12
+_MOST_UNITS = 1e5
 _DECIMAL_UNITS = [float(f"{digits}e{exponent}") for exponent in range(-3, 5) for digits in (1, 2, 2.5, 5)]
 _CALENDAR_UNITS = [1 / 52, 1 / 12, 3, 4, 6, 7, 12, 14, 21, 24, 26, 28, 30, 52, 60, 90, 91, 180, 182, 360, 365]
 _PARTS_OF_A_YEAR = [365.25 / parts for parts in (1, 2, 4, 12)]
@@ -75,9 +76,9 @@ def first_points(schema: Schema) -> np.ndarray:
 
 
 def is_on_multiples(times: np.ndarray, unit: float) -> np.ndarray:
-    """Return whether each time is a multiple of the unit, but for rounding."""
+    """Return whether each time is a multiple of the unit, but for rounding. A unit can be too fine to tell."""
     in_units = times / unit
-    return np.abs(in_units - np.rint(in_units)) <= ROUNDING_NOISE * in_units
+    return (np.abs(in_units - np.rint(in_units)) <= ROUNDING_NOISE * in_units) & (in_units < _MOST_UNITS)
 
 
 def _multiples(unit: float, low: float, high: float) -> np.ndarray:

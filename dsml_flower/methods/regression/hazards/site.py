@@ -28,7 +28,13 @@ from dsml_flower.methods.regression.hazards.messages import (
 )
 from dsml_flower.methods.regression.hazards.round_points import UNITS, Points
 from dsml_flower.methods.regression.hazards.shares import Shares, shares_of
-from dsml_flower.methods.regression.hazards.tallies import Times, lie_on_units, times_by_kind, within_own_rules
+from dsml_flower.methods.regression.hazards.tallies import (
+    Times,
+    hidden_in_groups,
+    lie_on_units,
+    times_by_kind,
+    within_own_rules,
+)
 from dsml_flower.methods.regression.messages import ScoreProducts
 from dsml_flower.methods.regression.site import score_products
 from dsml_flower.models.time_steps import TimeSteps, count_before
@@ -60,6 +66,10 @@ def _times(rows: Rows) -> list[Times]:
     return times_by_kind(_spells(rows), patients, rows.schema.family.keeps_competing_at_risk)
 
 
+def _rows_in_a_step(rows: Rows) -> int:
+    return ENOUGH_EVENTS.rows_in_a_step(rows.training.patient_numbers, rows.min_cell)
+
+
 def _events_of_parts(rows: Rows) -> list[Times]:
     """Return the events of each set of rows whose sums follow from a fold's, by subtraction."""
     if not rows.parts_laid_bare:
@@ -83,7 +93,9 @@ def tally_times(request: TallyTimes, rows: Rows) -> TimeTallies:
     has_own_rules = rows.min_cell > 1
     if has_own_rules:
         of_parts = [events.by_bin(points, n_strata, events.patient_shares) for events in _events_of_parts(rows)]
-        row_counts, patients, objections = within_own_rules(row_counts, patients, of_parts, points, rows.min_cell)
+        row_counts, patients, objections = within_own_rules(
+            row_counts, patients, of_parts, points, rows.min_cell, _rows_in_a_step(rows)
+        )
     return TimeTallies(
         rows=len(rows.y),
         row_counts=row_counts,
@@ -97,13 +109,9 @@ def tally_times(request: TallyTimes, rows: Rows) -> TimeTallies:
 
 def _strata(request: OnGrid, rows: Rows) -> list[_Stratum]:
     """Return the shares at risk in each stratum that has both steps and rows. They are kept for later trips."""
-    grid = (request.strata, request.starts, request.ends, request.is_tied, request.is_blurred, request.n_events)
-    key = (
-        "shares at risk",
-        request.tick,
-        request.weight_unit,
-        *(part.tobytes() for part in (*grid, request.shares_left)),
-    )
+    places = [request.strata, request.starts, request.ends]
+    by_step = np.array([*places, request.is_tied, request.is_blurred, request.n_events, request.shares_left])
+    key = ("shares at risk", request.tick, request.weight_unit, by_step.tobytes())
     return rows.remember(key, lambda: list(_find_strata(request, rows)))
 
 
@@ -111,6 +119,7 @@ def _find_strata(request: OnGrid, rows: Rows) -> Iterator[_Stratum]:
     request.steps.require_ordered(count_strata(rows.schema))
     spells = _spells(rows)
     copies = rows.frequency_weights if request.weight_unit is None else np.ones(len(rows.y))
+    keeps_competing_at_risk = rows.schema.family.keeps_competing_at_risk
     has_own_rules = rows.min_cell > 1
     by_kind = _times(rows) if has_own_rules else []
     judged_events = [by_kind[EVENTS], *_events_of_parts(rows)] if has_own_rules else []
@@ -122,10 +131,11 @@ def _find_strata(request: OnGrid, rows: Rows) -> Iterator[_Stratum]:
         is_blurred = request.is_blurred[place].astype(bool)
         for events in judged_events:
             ENOUGH_EVENTS.require(_patients_up_to(steps.ends, events, number), rows.site.policy)
+        own = spells.take(members)
         if has_own_rules:
             is_blurred = is_blurred | _would_show_a_few(steps, is_tied, by_kind, number, rows.min_cell)
-        kept_at_risk = copies[members] if rows.schema.family.keeps_competing_at_risk else None
-        own = spells.take(members)
+            own = hidden_in_groups(own, steps, keeps_competing_at_risk, _rows_in_a_step(rows))
+        kept_at_risk = copies[members] if keeps_competing_at_risk else None
         clock = Clock(
             steps, np.sort(own.exit[own.status == EVENT]), request.n_events[place], request.shares_left[place]
         )

@@ -1,4 +1,4 @@
-"""A site's counts of times between round points, and the cuts that its own rules allow."""
+"""A site's counts of times between round points, and what its own rules ask of a grid and of those times."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.families.likelihoods.spells import COMPETING, EVENT, Spells
 from dsml_flower.methods.regression.hazards.messages import EVENTS
 from dsml_flower.methods.regression.hazards.round_points import UNITS, Points, is_on_multiples
+from dsml_flower.models.time_steps import TimeSteps
 
 _MIN_SHARE_ON_A_UNIT = 0.99
 _SAMPLE_EVENTS = 10_000  # They tell as well as all whether events lie on a unit.
@@ -50,14 +51,19 @@ def lie_on_units(event_times: np.ndarray) -> np.ndarray:
 
 
 def within_own_rules(
-    row_counts: np.ndarray, patients: np.ndarray, events_of_parts: list[np.ndarray], points: Points, min_cell: int
+    row_counts: np.ndarray,
+    patients: np.ndarray,
+    events_of_parts: list[np.ndarray],
+    points: Points,
+    min_cell: int,
+    rows_in_a_step: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the counts of rows and of patients in whole steps, and the cuts to which the site objects.
 
     Its events are given exactly, but only at the cuts that it allows. `events_of_parts` has the patients of each part
     whose sums would follow by subtraction.
     """
-    shown_rows = ENOUGH_EVENTS.in_whole_steps(row_counts, min_cell)
+    shown_rows = ENOUGH_EVENTS.in_whole_steps(row_counts, rows_in_a_step)
     shown_patients = ENOUGH_EVENTS.in_whole_steps(patients, min_cell)
     shown_rows[EVENTS] = 0
     shown_patients[EVENTS] = 0
@@ -70,3 +76,23 @@ def within_own_rules(
         shown_rows[EVENTS, stratum, cuts[1:] - 1] = np.add.reduceat(row_counts[EVENTS, stratum], cuts[:-1])
         shown_patients[EVENTS, stratum, cuts[1:] - 1] = np.add.reduceat(events[0], cuts[:-1]).round()
     return shown_rows, shown_patients, objections
+
+
+def hidden_in_groups(spells: Spells, steps: TimeSteps, keeps_competing_at_risk: bool, rows_in_a_step: int) -> Spells:
+    """Return a stratum's spells as a site with rules of its own may sum them.
+
+    In a step without events of its own, its sum changes only by those who are censored or enter, who may be few. If it
+    has such a step, their times are moved into groups.
+    """
+    is_event = spells.status == EVENT
+    event_times = spells.exit[is_event]
+    if np.bincount(steps.locate(event_times).step, minlength=len(steps.ends)).all():
+        return spells
+    stays_at_risk = keeps_competing_at_risk & (spells.status == COMPETING)
+    exits = spells.exit.copy()
+    for is_of_a_kind in (stays_at_risk, ~is_event & ~stays_at_risk):
+        exits[is_of_a_kind] = ENOUGH_EVENTS.in_groups(exits[is_of_a_kind], event_times, rows_in_a_step)
+    entries = spells.entry.copy()
+    is_late = entries > 0
+    entries[is_late] = ENOUGH_EVENTS.in_groups(entries[is_late], event_times, rows_in_a_step)
+    return spells._replace(entry=np.minimum(entries, exits), exit=exits)
