@@ -115,7 +115,7 @@ class Model:
         rows = prepare(self._schema, self._predictor, data, FileFormat(), site=site)
         with single_threaded_blas():
             risks = risks_at(self._schema, rows, times_as_texts(times))
-        _warn([*rows.warnings, *risks.warnings, *rows.notes], stacklevel=3)
+        _warn([*rows.warnings, *risks.warnings, *rows.notes, *risks.notes], stacklevel=3)
         return pd.DataFrame(risks.columns, index=data.index if isinstance(data, pd.DataFrame) else None)
 
     def _apply(
