@@ -22,8 +22,14 @@ class Clock(NamedTuple):
     n_events: np.ndarray  # In each step, at all sites.
     shares_left: np.ndarray  # Of the rows at risk, at each step's end.
 
+    @property
+    def _is_even(self) -> bool:
+        return not self.n_events.all()
+
     def locate(self, times: np.ndarray) -> Position:
         position = self.steps.locate(times)
+        if self._is_even:
+            return position
         return Position(position.step, self._shares(position, np.searchsorted(self.own_events, times, "right")))
 
     def shares_at_events(self, times: np.ndarray) -> np.ndarray:
@@ -32,13 +38,13 @@ class Clock(NamedTuple):
         if self.steps.tick:
             half_ticks = 0.5 / np.maximum(self.steps.lengths[position.step], 1)
             position = Position(position.step, np.maximum(position.share - half_ticks, 0))
+        if self._is_even:
+            return position.share
         n_earlier = np.searchsorted(self.own_events, times, "left")
         n_by_then = np.searchsorted(self.own_events, times, "right")
         return self._shares(position, (n_earlier + 1 + n_by_then) / 2)
 
     def _shares(self, position: Position, n_own_so_far: np.ndarray) -> np.ndarray:
-        if not self.n_events.all():
-            return position.share
         step = position.step
         n_own = np.bincount(self.steps.locate(self.own_events).step, minlength=len(self.n_events))
         n_own_in_step = n_own_so_far - (np.cumsum(n_own) - n_own)[step]

@@ -63,7 +63,8 @@ def _spells(rows: Rows) -> Spells:
 
 def _times(rows: Rows) -> list[Times]:
     patients = rows.training.patient_numbers if rows.site.policy.min_group_rows > 1 else None  # Else any row is enough.
-    return times_by_kind(_spells(rows), patients, rows.schema.family.keeps_competing_at_risk)
+    keeps_competing_at_risk = rows.schema.family.keeps_competing_at_risk
+    return rows.remember("times by kind", lambda: times_by_kind(_spells(rows), patients, keeps_competing_at_risk))
 
 
 def _rows_in_a_step(rows: Rows) -> int:

@@ -11,7 +11,7 @@ from dsml_flower.methods.regression.hazards.round_points import UNITS, Points, i
 from dsml_flower.models.time_steps import TimeSteps
 
 _MIN_SHARE_ON_A_UNIT = 0.99
-_SAMPLE_EVENTS = 10_000  # They tell as well as all whether events lie on a unit.
+_SAMPLE_EVENTS = 2_000  # They tell as well as all whether events lie on a unit.
 
 
 class Times(NamedTuple):
@@ -35,6 +35,7 @@ def times_by_kind(spells: Spells, patients: np.ndarray | None, keeps_competing_a
 
     def of(is_chosen: np.ndarray, times: np.ndarray, counts: np.ndarray | bool = True) -> Times:
         rows = np.flatnonzero(is_chosen)
+        rows = rows[np.argsort(times[rows])]  # Their bins are then found several times as fast.
         shares = (is_chosen & counts)[rows].astype(float)
         if patients is not None:
             shares /= np.bincount(patients[rows])[patients[rows]]

@@ -167,7 +167,11 @@ class _Counted(NamedTuple):
         at_start = np.maximum(np.append(np.cumsum((events + other_exits - entries)[::-1])[::-1], 0), 0) + 0.5
         first, following = bins[:, 0], bins[:, 1] + 1
         n_events = np.diff(np.append(0, np.cumsum(events))[[first, following]], axis=0)[0]
-        return np.array([n_events, at_start[following] / at_start[first]])
+        n_left = at_start[following]
+        if self.tick:  # Those who are censored at the last tick were at risk for all the events.
+            left_by_events = np.maximum(at_start[first] - n_events, 0.5)
+            n_left = n_left + (left_by_events - n_left) / np.maximum(self._steps(bins).lengths, 1)
+        return np.array([n_events, n_left / at_start[first]])
 
     def _horizon(self, stratum: int) -> float:
         """Return the end of the last bin that enough patients were followed into."""
