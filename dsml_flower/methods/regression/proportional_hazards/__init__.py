@@ -1,0 +1,1 @@
+"""The test of proportional hazards, and each effect over a few periods of time."""
