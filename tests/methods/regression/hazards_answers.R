@@ -23,7 +23,7 @@ answers <- list(
   many_strata = tested(coxph(Surv(days, event) ~ sex + strata(site, age, arm), rows)),
   shared = tested(coxph(Surv(days, event) ~ age + sex + arm, rows)),
   small = tested(coxph(Surv(days, event) ~ age + sex + arm + strata(site), small)),
-  # The mean scaled Schoenfeld residuals of sex up to each time.
-  running_mean = sapply(seq(5, 2500, 5), function(end) mean(scaled$y[scaled$time <= end, "sexM"]))[1:40]
+  # The mean scaled Schoenfeld residuals of sex up to each day.
+  running_mean = sapply(1:100, function(end) mean(scaled$y[scaled$time <= end, "sexM"]))
 )
 cat(jsonlite::toJSON(answers, digits = 7, dataframe = "columns"), "\n")

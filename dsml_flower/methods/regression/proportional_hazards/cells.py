@@ -5,16 +5,17 @@ there is one, and each further depth halves them, so that 3 cuts make the depths
 the period between them is then empty.
 """
 
+import math
 from collections import Counter
+from collections.abc import Callable
 from itertools import accumulate
 
 import numpy as np
 
 from dsml_flower.models.time_steps import count_before
 from dsml_flower.tables.design import Design
-from dsml_flower.tables.formula.lines import patients_by_slot
-from dsml_flower.tables.formula.parsing import Term, name_of
-from dsml_flower.tables.formula.support import compound_terms, patients_behind_term, term_lines
+from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.support import compound_terms, parts_of_term, term_lines
 from dsml_flower.tables.table import Table
 
 _SIDES_OF_A_NUMBER = 2
@@ -62,33 +63,39 @@ def count_events(
     `times` are those of the `event_rows` of the table.
     """
     events = table.take(event_rows)
-    in_periods = [
-        periods_at(depth, times, cuts) == period for depth in range(deepest(cuts) + 1) for period in range(2**depth)
-    ]
-    in_all = np.array([[events.patients(chosen)] for chosen in in_periods])
+    periods = [periods_at(depth, times, cuts) for depth in range(deepest(cuts) + 1)]
+
+    def count(cells: np.ndarray, n_cells: int) -> np.ndarray:
+        """`cells` has each event's cell, or -1."""
+        by_depth = []
+        for depth, period in enumerate(periods):
+            places = np.where(cells < 0, -1, period * n_cells + cells)
+            by_depth.append(events.patients_by(places, 2**depth * n_cells).reshape(-1, n_cells))
+        return np.vstack(by_depth)
+
+    in_all = count(np.zeros(len(times), int), 1)
     compound = set(compound_terms(design))
     blocks = []
     for term in design.model_terms:
+        n_cells = math.prod(design.feature(factor.feature).width for factor in term)
         if term in compound:
-            counts = patients_behind_term(design, term, events, in_periods)
+            counts = [count(cells, n_cells) for cells in parts_of_term(design, term, events)]
         else:
-            counts = _of_one_column(design, term, table, event_rows, events, in_periods)
-        blocks.append(np.hstack([in_all, counts]))
+            feature, column = next(design.paired_with(table, [design.feature(term[0].feature)]))
+            values = design.cells_of(feature, column)
+            if feature.levels is None:
+                counts = _of_a_number(np.nan_to_num(values, nan=feature.mean), feature.mean, event_rows, count)
+            else:
+                counts = [count(values[event_rows], n_cells)]
+        blocks.append(np.hstack([in_all, *counts]))
     return blocks
 
 
-def _of_one_column(
-    design: Design, term: Term, table: Table, event_rows: np.ndarray, events: Table, in_periods: list[np.ndarray]
-) -> np.ndarray:
-    """Return the counts of a category's levels, of the two values of a number, or of the rows off its median."""
-    feature, column = next(design.paired_with(table, [design.feature(term[0].feature)]))
-    values = design.cells_of(feature, column)
-    if feature.levels is not None:
-        return patients_by_slot(events, values[event_rows], feature.width, in_periods)
-    values = np.nan_to_num(values, nan=feature.mean)
+def _of_a_number(
+    values: np.ndarray, mean: float, event_rows: np.ndarray, count: Callable[[np.ndarray, int], np.ndarray]
+) -> list[np.ndarray]:
+    """Count the events at each value of a number that has two. Otherwise both cells have those off its median."""
     if np.all((values == values.min()) | (values == values.max())):
-        is_above = values[event_rows] > feature.mean
-        sides = [is_above, ~is_above]
-    else:  # If most rows share a value, it is the median.
-        sides = [values[event_rows] != np.median(values)] * _SIDES_OF_A_NUMBER
-    return np.array([[events.patients(chosen & side) for side in sides] for chosen in in_periods])
+        return [count((values[event_rows] > mean).astype(int), _SIDES_OF_A_NUMBER)]
+    is_off = values[event_rows] != np.median(values)  # If most rows share a value, it is the median.
+    return [count(np.where(is_off, 0, -1), 1)] * _SIDES_OF_A_NUMBER

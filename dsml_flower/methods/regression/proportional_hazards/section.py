@@ -14,7 +14,10 @@ from dsml_flower.support.text import listed
 ALL_TERMS = "global"
 _MAX_PLOTS = 40
 _LARGEST_LOG_RATIO = 20.0  # that is drawn
-_ASSUMPTION = "The test takes the rows for independent and of equal weight, as the robust errors do not."
+_WITHOUT_A_SANDWICH = (
+    "The test has the model's variance, and not the robust one. It assumes independent rows and takes weights for "
+    "counts, so with clusters or sampling weights its p-values may be too small."
+)
 
 
 class HazardsTest(NamedTuple):
@@ -66,7 +69,7 @@ class ProportionalHazardsSection(Section, name="regression.ProportionalHazards")
         overall = self.tests[-1]
         p = p_value(overall.p_value)
         p = p.replace("<", "< ") if p.startswith("<") else f"= {p}"
-        assuming = ", if the rows were independent and unweighted" if self.errors_are_robust else ""
+        assuming = " (it is not robust, and assumes independent rows)" if self.errors_are_robust else ""
         yield Sentences([f"Test of proportional hazards: p {p} over all terms{assuming}."])
 
     def html(self, report: Report, place: Place) -> str:
@@ -81,7 +84,7 @@ class ProportionalHazardsSection(Section, name="regression.ProportionalHazards")
     def footnote(self) -> str:
         sentences = [f"A small p says that a term's {self.ratio_name} changes with time."]
         if self.errors_are_robust:
-            sentences.append(f"{_ASSUMPTION} Its p-values may be too small.")
+            sentences.append(_WITHOUT_A_SANDWICH)
         if self.withheld:
             sentences.append(f"It leaves out {listed(self.withheld)}, where a level has too few events.")
         return " ".join(sentences)
@@ -121,7 +124,7 @@ class ProportionalHazardsSection(Section, name="regression.ProportionalHazards")
         return Plot(title, time_axis, heights, lines, bands=[Series("", outline, COLOURS[0])])
 
     def methods_sentences(self, report: Report) -> list[str]:
-        assuming = ", treating the records as independent" if self.errors_are_robust else ""
+        assuming = ", with the model-based variance" if self.errors_are_robust else ""
         return [
             "We checked proportional hazards by Grambsch and Therneau's score test against the Kaplan-Meier transform "
             f"of time, by term and overall{assuming}."
