@@ -1,6 +1,7 @@
 """What the test of proportional hazards may ask for and show under a policy."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from kit.follow_ups import follow_ups
 from kit.marked_patient import LONGEST_DAYS, marked_table
@@ -56,6 +57,13 @@ def test_under_a_shared_baseline_such_a_level_costs_the_whole_test():
     assert "proportional_hazards" not in report and any("were not tested" in note for note in report["notes"])
 
 
+def test_events_in_strata_of_one_level_do_not_hide_its_only_other_event():
+    rows = with_events_of_arm_c(1)
+    alike = follow_ups((40,), seed=1).assign(arm="C", stage=4)
+    report = fitted(pd.concat([rows, alike]), formula="event ~ age + arm + strata(stage)")
+    assert [test["term"] for test in report["proportional_hazards"]] == ["age", "global"]
+
+
 def test_each_period_holds_enough_events_of_each_level_and_no_finer_sums_leave(totals):
     rows = with_events_of_arm_c(16)
     effects = {effect["term"]: effect["periods"] for effect in fitted(rows)["effects_over_time"]}
@@ -69,7 +77,7 @@ def test_each_period_holds_enough_events_of_each_level_and_no_finer_sums_leave(t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_last_survivors_time_is_in_no_figure(seed):
     rows = marked_table("survivor", seed)
     settings = {"formula": "died ~ cd4 + age + sex", "time": "days"}

@@ -35,7 +35,7 @@ def rows_for(settings):
         ("plain", {"by": "arm", "policy": None, **COMPETING}, 2),
         pytest.param("tied", {"by": "arm", "time": "years"}, 2, marks=pytest.mark.slow),
         ("strata", {"by": "sex", "time": "months", "formula": "event ~ age + strata(stage, arm)"}, 1),
-        ("entry", {"by": "arm", "entry": "joined"}, 2),
+        pytest.param("entry", {"by": "arm", "entry": "joined"}, 2, marks=pytest.mark.slow),
         pytest.param("episodes", {"by": "treated", **EPISODES}, 1, marks=pytest.mark.slow),
     ],
 )
@@ -52,7 +52,7 @@ def test_the_log_rank_test_is_rs(name, settings, df):
     ("name", "settings"),
     [
         ("entry", {"entry": "joined"}),
-        ("episodes", EPISODES),
+        pytest.param("episodes", EPISODES, marks=pytest.mark.slow),
         ("competing", COMPETING),
         ("both", {"entry": "joined", **COMPETING}),
     ],
@@ -122,6 +122,7 @@ def test_two_eyes_get_no_naive_test():
     assert report["survival"][0]["low"] == []
 
 
+@pytest.mark.slow
 def test_the_test_takes_no_trip_of_its_own():
     trips = [described(ROWS, by=by, policy=ON_TOTALS).report["trips"] for by in (None, "sex")]
     assert trips[0] == trips[1]

@@ -119,6 +119,8 @@ def footnote(curves: list[Survival]) -> str:
     times = _all_times(curves)
     if len(times) > _FEWEST_TIMES and all(math.isclose(time, step * times[1]) for step, time in enumerate(times)):
         which = f"0 to {times[-1]:.10g}, in steps of {times[1]:.10g}"
+    elif len(times) > 2 * _MAX_TIMES:
+        which = f"that report.json lists, from {times[0]:.10g} to {times[-1]:.10g}"
     else:
         which = ", ".join(f"{time:.10g}" for time in times)
     intervals = ", with pointwise 95% intervals" if curves[0].low else ""

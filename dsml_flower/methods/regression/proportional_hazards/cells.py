@@ -7,13 +7,14 @@ the period between them is then empty.
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from dsml_flower.models.time_steps import count_before
 from dsml_flower.tables.design import Design
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.parsing import name_of
 from dsml_flower.tables.formula.support import compound_terms, parts_of_term, term_lines
 from dsml_flower.tables.table import Table
@@ -55,47 +56,67 @@ def by_term_and_depth(events: np.ndarray, design: Design) -> list[list[np.ndarra
     return [np.split(block, first_periods) for block in blocks]
 
 
-def count_events(
-    design: Design, table: Table, event_rows: np.ndarray, times: np.ndarray, cuts: np.ndarray
-) -> list[np.ndarray]:
-    """Count, for each term, the patients with an event in each period of each depth (lines) and in each cell.
+class Events(NamedTuple):
+    """A site's events."""
 
-    `times` are those of the `event_rows` of the table.
-    """
-    events = table.take(event_rows)
-    periods = [periods_at(depth, times, cuts) for depth in range(deepest(cuts) + 1)]
+    table: Table  # of all its rows
+    rows: np.ndarray  # that end in the event
+    times: np.ndarray  # of those
+    strata: np.ndarray | None  # of all rows, or None if risk sets span the sites
+
+
+def count_events(design: Design, events: Events, cuts: np.ndarray) -> np.ndarray:
+    """Count the patients with an event in each period of each depth (lines), and in each cell of each term."""
+    table = events.table.take(events.rows)
+    periods = [periods_at(depth, events.times, cuts) for depth in range(deepest(cuts) + 1)]
 
     def count(cells: np.ndarray, n_cells: int) -> np.ndarray:
         """`cells` has each event's cell, or -1."""
         by_depth = []
         for depth, period in enumerate(periods):
             places = np.where(cells < 0, -1, period * n_cells + cells)
-            by_depth.append(events.patients_by(places, 2**depth * n_cells).reshape(-1, n_cells))
+            by_depth.append(table.patients_by(places, 2**depth * n_cells).reshape(-1, n_cells))
         return np.vstack(by_depth)
 
-    in_all = count(np.zeros(len(times), int), 1)
+    in_all = count(np.zeros(table.n_rows, int), 1)
     compound = set(compound_terms(design))
     blocks = []
     for term in design.model_terms:
-        n_cells = math.prod(design.feature(factor.feature).width for factor in term)
+        features = [design.feature(factor.feature) for factor in term]
+        columns = [_values(design, feature, events.table) for feature in features]
+        # An event among rows that are all alike adds nothing to the term's sums, and so hides no other.
+        is_compared = np.any([_varies_in_stratum(values, events) for values in columns], axis=0)
+        n_cells = math.prod(feature.width for feature in features)
         if term in compound:
-            counts = [count(cells, n_cells) for cells in parts_of_term(design, term, events)]
+            parts = list(parts_of_term(design, term, table))
+        elif features[0].levels is None:
+            parts = _parts_of_a_number(columns[0], features[0].mean, events.rows)
         else:
-            feature, column = next(design.paired_with(table, [design.feature(term[0].feature)]))
-            values = design.cells_of(feature, column)
-            if feature.levels is None:
-                counts = _of_a_number(np.nan_to_num(values, nan=feature.mean), feature.mean, event_rows, count)
-            else:
-                counts = [count(values[event_rows], n_cells)]
-        blocks.append(np.hstack([in_all, *counts]))
-    return blocks
+            parts = [columns[0][events.rows]]
+        blocks += [in_all, *(count(np.where(is_compared, cells, -1), n_cells) for cells in parts)]
+    return np.hstack(blocks)
 
 
-def _of_a_number(
-    values: np.ndarray, mean: float, event_rows: np.ndarray, count: Callable[[np.ndarray, int], np.ndarray]
-) -> list[np.ndarray]:
-    """Count the events at each value of a number that has two. Otherwise both cells have those off its median."""
+def _values(design: Design, feature: Feature, table: Table) -> np.ndarray:
+    """Return a column's numbers with any gaps filled, or the indices of its levels."""
+    values = design.cells_of(*next(design.paired_with(table, [feature])))
+    return np.nan_to_num(values, nan=feature.mean) if feature.levels is None else values
+
+
+def _varies_in_stratum(values: np.ndarray, events: Events) -> np.ndarray:
+    """Return, for each event, whether its stratum has more than one of these values."""
+    if events.strata is None:
+        return np.ones(len(events.rows), bool)
+    one_value = np.zeros(events.strata.max() + 1)
+    one_value[events.strata] = values
+    n_others = np.bincount(events.strata, values != one_value[events.strata])
+    return n_others[events.strata[events.rows]] > 0
+
+
+def _parts_of_a_number(values: np.ndarray, mean: float, event_rows: np.ndarray) -> list[np.ndarray]:
+    """Return 0 or -1 for each event: in or out of each value of a number that has two, or else off its median."""
     if np.all((values == values.min()) | (values == values.max())):
-        return [count((values[event_rows] > mean).astype(int), _SIDES_OF_A_NUMBER)]
+        is_above = values[event_rows] > mean
+        return [np.where(is_above, 0, -1), np.where(is_above, -1, 0)]
     is_off = values[event_rows] != np.median(values)  # If most rows share a value, it is the median.
-    return [count(np.where(is_off, 0, -1), 1)] * _SIDES_OF_A_NUMBER
+    return [np.where(is_off, 0, -1)] * _SIDES_OF_A_NUMBER

@@ -26,7 +26,7 @@ class PeriodCounts(Sums):
     withheld: Annotated[np.ndarray, SITES_WITHHOLDING]  # (terms, depths)
 
 
-class CountPeriods(SumsRequest[PeriodCounts], name="trends.CountPeriods"):
+class CountPeriods(Weighted, SumsRequest[PeriodCounts], name="trends.CountPeriods"):
     doing = "counting each level's events by period"
 
     cuts: np.ndarray

@@ -42,17 +42,17 @@ def timeline_and_periods(
     if not sites.delivered or settings.is_penalised or not 0 < sites.design.width <= MAX_COLUMNS:
         return timeline, None
     curve = find_curve(sites) if timeline is None else timeline.curve
-    return timeline, None if curve is None else _find_periods(sites, curve)
+    return timeline, None if curve is None else _find_periods(sites, curve, settings.weight_unit)
 
 
-def _find_periods(sites: Federation, curve: SurvivalCurve) -> Periods:
+def _find_periods(sites: Federation, curve: SurvivalCurve, weight_unit: float | None) -> Periods:
     """Cut the follow-up into periods of about equally many events, and find how finely each term may be summed."""
     depth = _USUAL_DEPTH + 1 if curve.events.sum() >= _EVENTS_FOR_A_FURTHER_DEPTH else _USUAL_DEPTH
     so_far = np.cumsum(curve.events)
     wanted = so_far[-1] * np.arange(1, 2**depth) / 2**depth
     cuts = curve.steps.ends[np.abs(so_far - wanted[:, None]).argmin(axis=1)]
 
-    total = sites.evidence(CountPeriods(cuts=cuts))
+    total = sites.evidence(CountPeriods(cuts=cuts, weight_unit=weight_unit))
     by_term = by_term_and_depth(total.events, sites.design)
     withheld = ENOUGH_EVENTS_IN_CELLS.withheld(by_term, sites.totals.min_cell if sites.totals else 1)
     withheld |= total.withheld > 0

@@ -5,7 +5,9 @@ import numpy as np
 from dsml_flower.disclosure.period_sums import ENOUGH_EVENTS_IN_CELLS
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.families.likelihoods.cox import CoxLikelihood
+from dsml_flower.families.likelihoods.spells import Spells
 from dsml_flower.methods.regression.hazards.survival_curve import SurvivalCurve
+from dsml_flower.methods.regression.messages import Weighted
 from dsml_flower.methods.regression.proportional_hazards import cells
 from dsml_flower.methods.regression.proportional_hazards.messages import (
     CountPeriods,
@@ -15,26 +17,23 @@ from dsml_flower.methods.regression.proportional_hazards.messages import (
 )
 from dsml_flower.methods.regression.site import likelihood_of
 from dsml_flower.models.time_steps import count_before
-from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
 
 
-def _events_in_cells(rows: Rows, cuts: np.ndarray) -> np.ndarray:
-    """Count the patients with an event in each period and cell, where they add to the term's sums."""
-    if rows.outcome.kind != "survival":
-        raise RunError("it was asked for events by period in a model that has no time to an event.")
-    table = rows.training
+def _likelihood(request: Weighted, rows: Rows) -> CoxLikelihood:
+    likelihood = likelihood_of(rows, request.weight_unit)
+    if not isinstance(likelihood, CoxLikelihood):
+        raise RunError("it was asked to test proportional hazards in a model that has no risk sets.")
+    return likelihood
+
+
+def _events_in_cells(rows: Rows, spells: Spells, cuts: np.ndarray) -> np.ndarray:
     event_rows = np.flatnonzero(rows.y == 1)
-    times = table.column(rows.schema.options.time or "").values[event_rows]
-    blocks = cells.count_events(rows.design, table, event_rows, times, cuts)
-    if rows.schema.is_stratified_by_site:
-        varies = matrix_of(rows).varies()
-        for block, columns in zip(blocks, cells.columns_of_terms(rows.design), strict=True):
-            if not varies[columns].any():  # These events would only seem to hide the other sites' few.
-                block[:, 1:] = 0
-    return np.hstack(blocks)
+    strata = spells.stratum if rows.schema.is_stratified_by_site else None
+    events = cells.Events(rows.training, event_rows, spells.exit[event_rows], strata)
+    return cells.count_events(rows.design, events, cuts)
 
 
 def _withheld(events: np.ndarray, rows: Rows) -> np.ndarray:
@@ -44,7 +43,7 @@ def _withheld(events: np.ndarray, rows: Rows) -> np.ndarray:
 @handles(CountPeriods)
 def count_periods(request: CountPeriods, rows: Rows) -> PeriodCounts:
     """Count each cell's events by period, and flag the sums that the site's own rules withhold."""
-    events = _events_in_cells(rows, request.cuts)
+    events = _events_in_cells(rows, _likelihood(request, rows).spells, request.cuts)
     return PeriodCounts(
         rows=len(rows.y),
         events=NO_SMALL_COUNTS.enough_or_none(events, rows.min_cell).astype(float),
@@ -55,11 +54,9 @@ def count_periods(request: CountPeriods, rows: Rows) -> PeriodCounts:
 @handles(SumTrends)
 def sum_trends(request: SumTrends, rows: Rows) -> TrendSums:
     """Send the sums of the score test, and each term's score in the periods of its depth."""
-    likelihood = likelihood_of(rows, request.weight_unit)
-    if not isinstance(likelihood, CoxLikelihood):
-        raise RunError("it was asked to test proportional hazards in a model that has no risk sets.")
+    likelihood = _likelihood(request, rows)
     if rows.min_cell > 1:
-        withheld = _withheld(_events_in_cells(rows, request.cuts), rows)
+        withheld = _withheld(_events_in_cells(rows, likelihood.spells, request.cuts), rows)
         asked = [withheld[term, depth] for term, depth in enumerate(request.depths) if depth is not None]
         ENOUGH_EVENTS_IN_CELLS.require(np.array(asked, bool), rows.site.policy)
     times = likelihood.sets.times
