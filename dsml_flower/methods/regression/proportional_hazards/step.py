@@ -22,7 +22,8 @@ from dsml_flower.support.text import listed
 from dsml_flower.tables.formula.parsing import name_of
 from dsml_flower.tables.options import ColumnOptions
 
-_FALSE_ALARMS = 0.01  # The chance of a warning about any term, if all hazards are proportional.
+_STRICT_LEVEL = 0.01  # If all hazards are proportional, a warning has at most twice this chance.
+_USUAL_LEVEL = 0.05  # It names the terms once the overall test has met the strict one.
 _LEAST_DRIFT = math.log(1.2)  # A large study can detect a change that alters no conclusion.
 
 
@@ -60,7 +61,7 @@ class CheckProportionalHazards(Step):
             ratio_name=sites.schema.family.ratio_name or "",
             errors_are_robust=solution.has_sandwich,
         )
-        return Addition(sections=[section], notes=_notes(withheld), warnings=_warnings(tested[:-1], sites))
+        return Addition(sections=[section], notes=_notes(withheld), warnings=_warnings(tested, sites))
 
 
 def _why_no_periods(sites: Federation, solved: Solved) -> str:
@@ -129,12 +130,14 @@ def _notes(withheld: list[str]) -> list[Notice | str]:
     ]
 
 
-def _warnings(by_term: list[Departure], sites: Federation) -> list[Notice | str]:
+def _warnings(tested: list[Departure], sites: Federation) -> list[Notice | str]:
     """Warn of the terms that depart by more than chance, by Bonferroni's bound over all, and by enough to matter."""
+    *by_term, overall = tested
+    level = _USUAL_LEVEL if overall.cautious_p_value < _STRICT_LEVEL else _STRICT_LEVEL
     names = [
         departure.test.term
         for departure in by_term
-        if departure.cautious_p_value * len(by_term) < _FALSE_ALARMS and departure.drift > _LEAST_DRIFT
+        if departure.cautious_p_value * len(by_term) < level and departure.drift > _LEAST_DRIFT
     ]
     if not names:
         return []
