@@ -42,7 +42,12 @@ def timeline_and_periods(
     if not sites.delivered or settings.is_penalised or not 0 < sites.design.width <= MAX_COLUMNS:
         return timeline, None
     curve = find_curve(sites) if timeline is None else timeline.curve
-    return timeline, None if curve is None else _find_periods(sites, curve, settings.weight_unit)
+    if curve is None:
+        return timeline, None
+    periods = _find_periods(sites, curve, settings.weight_unit)
+    if timeline is not None and not sites.schema.is_stratified_by_site:
+        periods = periods._replace(depths=_under_a_shared_baseline(periods.depths, timeline))
+    return timeline, periods
 
 
 def _find_periods(sites: Federation, curve: SurvivalCurve, weight_unit: float | None) -> Periods:
@@ -57,10 +62,17 @@ def _find_periods(sites: Federation, curve: SurvivalCurve, weight_unit: float | 
     withheld = ENOUGH_EVENTS_IN_CELLS.withheld(by_term, sites.totals.min_cell if sites.totals else 1)
     withheld |= total.withheld > 0
     depths = [_depth_of(by_depth, is_withheld) for by_depth, is_withheld in zip(by_term, withheld, strict=True)]
-    if not sites.schema.is_stratified_by_site:  # The sums under a shared baseline are of all columns or of none.
-        least = None if None in depths else min(depth or 0 for depth in depths)
-        depths = [least] * len(depths)
     return Periods(curve, cuts, tuple(depths))
+
+
+def _under_a_shared_baseline(depths: tuple[int | None, ...], timeline: Timeline) -> tuple[int | None, ...]:
+    """Return one depth for every term, since those sums are of all columns or of none."""
+    if None in depths:
+        return (None,) * len(depths)
+    # They go by whole steps. Where strata have their own steps, they would not be of the events that were counted.
+    if timeline.min_cell > 1 and len(timeline.steps.by_stratum()) > 1:
+        return (0,) * len(depths)
+    return (min(depth or 0 for depth in depths),) * len(depths)
 
 
 def _depth_of(by_depth: list[np.ndarray], is_withheld: np.ndarray) -> int | None:

@@ -95,7 +95,7 @@ class ProportionalHazardsSection(Section, name="regression.ProportionalHazards")
     def caption(self) -> str:
         """Return the words under the plots."""
         if not self.effects:
-            return "No effect is drawn over time: each term has a level with too few events for two periods."
+            return "No effect is drawn over time: no term is known to have enough events in two periods."
         sentences = [
             "Each step is the mean of a period's scaled Schoenfeld residuals, with its 95% interval, for one unit of a "
             "number. A term has fewer periods, or no plot, if one of its levels has few events."
