@@ -15,7 +15,7 @@ from dsml_flower.disclosure.steps import ROUNDING_NOISE
 
 _FEWEST_IN_A_FINE_BIN = 2  # Without a policy too, the search for a grid stops short of single events.
 _MOST_PIECES = 20
-_PIECES_WITHOUT_A_POLICY = 10
+_PIECES_WITHOUT_A_POLICY = 40
 _MAX_SMOOTH_SUMS = 8
 _MAX_SMOOTH_SUMS_WITHOUT_A_POLICY = 32
 _STORED_DIGITS = 3

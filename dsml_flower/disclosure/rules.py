@@ -16,6 +16,7 @@ from dsml_flower.disclosure.log_rank import ENOUGH_MEET
 from dsml_flower.disclosure.observed_risks import ROUNDED_RISKS
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
+from dsml_flower.disclosure.period_sums import ENOUGH_EVENTS_IN_CELLS
 from dsml_flower.disclosure.random_effects import ENOUGH_WITHIN_GROUPS, HIDDEN_GROUPS, HIDDEN_SITE_EFFECTS, OWN_EFFECTS
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS
@@ -55,6 +56,7 @@ RULES: tuple[Rule, ...] = (
     NO_QUARTILE_OF_ONE_PATIENT,
     WHOLE_STEPS,
     ENOUGH_EVENTS,
+    ENOUGH_EVENTS_IN_CELLS,
     ENOUGH_MEET,
     CLASSES_OF_ENOUGH_PATIENTS,
     MEANS_OF_PATIENTS,

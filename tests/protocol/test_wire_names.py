@@ -22,7 +22,7 @@ newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
 totals.NameThinLines totals.ThinLines newton.CountCompeting
 describe.CountCells describe.SumMoments describe.CountBins describe.CountTimes describe.FindOutliers
 describe.FindInputs describe.CountPartlyMeasured
-curves.ExamineEpisodes curves.CountMeetings curves.SumLogRank
+curves.ExamineEpisodes curves.CountMeetings curves.SumLogRank trends.CountPeriods trends.SumTrends
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
 newton.ExamineWeights newton.CountWithinSites newton.AskAboutIntercept newton.InterceptTerms newton.SumForIntercept

@@ -20,6 +20,7 @@ from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import FitAlone, FitSettings, SiteEstimates
 from dsml_flower.methods.regression.mixed.solver import BEST, Criterion, comparable, needs_refit, solve_any
 from dsml_flower.methods.regression.nested import Nested, nested_models
+from dsml_flower.methods.regression.proportional_hazards.periods import Periods, timeline_and_periods
 from dsml_flower.methods.regression.site_intercepts import Intercepts
 from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.methods.regression.within_sites import Adjusted, fit_both
@@ -57,6 +58,7 @@ class Solved(NamedTuple):
     unadjusted: dict[Term, Solution | None]  # None if that term has no fit alone
     by_site: dict[str, SiteEstimates] | None
     timeline: Timeline | None  # a survival model's grid of times
+    periods: Periods | None  # for its test of proportional hazards
 
 
 def further_models(sites: Federation, *, unadjusted: bool, by_site: bool) -> FurtherModels:
@@ -92,8 +94,8 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
     solver = _Solver(settings, n_clusters, shared_grid=shared_grid)
 
     jobs: dict[str | Term, tuple[Schema, Callable[[Federation], Any]]] = {}
-    if shared_grid is None and needs_timeline(schema, sites.delivered):
-        jobs["timeline"] = (schema, find_timeline)
+    if needs_timeline(schema, sites.delivered):
+        jobs["times"] = (schema, partial(timeline_and_periods, timeline=shared_grid, settings=settings))
     if settings.site_intercepts:
         jobs["withholding sites"] = (schema, site_intercepts.sites_that_withhold)
     jobs["model"] = (schema, partial(solver.pooled_and_adjusted, adjusts=_adjusts_for_site(sites, settings)))
@@ -115,6 +117,7 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
     results = dict(zip(jobs, sites.together(list(jobs.values())), strict=True))
 
     solution, adjusted = results["model"]
+    timeline, periods = results.get("times", (shared_grid, None))
     intercepts = None
     if settings.site_intercepts:
         withheld = results["withholding sites"]
@@ -131,7 +134,8 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
         joined=results.get("larger model reordered"),
         unadjusted={term: results[term] for term in further.unadjusted},
         by_site=results.get("each site alone"),
-        timeline=results.get("timeline", shared_grid),
+        timeline=timeline,
+        periods=periods,
     )
 
 

@@ -7,6 +7,7 @@ from dsml_flower.methods.needs import Replies
 from dsml_flower.methods.regression.competing.step import CompetingEvents
 from dsml_flower.methods.regression.effects.step import Effects
 from dsml_flower.methods.regression.hazards.baseline import EstimateBaseline
+from dsml_flower.methods.regression.proportional_hazards.step import CheckProportionalHazards
 from dsml_flower.methods.regression.proportional_odds.step import CheckProportionalOdds
 from dsml_flower.methods.regression.random_effects.step import RandomEffectsStep
 from dsml_flower.methods.regression.solving import Solved
@@ -19,6 +20,7 @@ from dsml_flower.tables.options import ColumnOptions
 STEPS: list[Step] = [
     RandomEffectsStep(),
     EstimateBaseline(),
+    CheckProportionalHazards(),
     CompetingEvents(),
     ReportTheta(),
     CheckProportionalOdds(),

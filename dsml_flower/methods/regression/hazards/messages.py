@@ -19,12 +19,20 @@ from dsml_flower.tables.formula.strata import count_strata
 from dsml_flower.tables.schema import Schema
 
 EVENTS, OTHER_EXITS, ENTRIES = KINDS_OF_TIME = range(3)
+MAX_STRATA = 100
 
 _BY_TIME = Discloses("counts", "the events, censored times and entries between round times")
 _OBJECTING = Discloses("counts", "how many sites have too few events of their own between them", of_sites=True)
 _ON_UNITS = Discloses("counts", "how many sites have all their events at whole days, months or years", of_sites=True)
 _EVENTS = "the events in each step of a grid of round times"
+_EXPECTED = Discloses("gradients", "each column's sums over the expected events, weighted smoothly by time")
 _AT_RISK = Discloses("gradients", "the summed hazard ratios of those at risk in each step (a baseline hazard)")
+
+
+def tallied_strata(schema: Schema) -> int:
+    """Return the number of strata in which times are counted. If they are too many, all rows count as one."""
+    n_strata = count_strata(schema)
+    return n_strata if n_strata <= MAX_STRATA else 1
 
 
 class TimeTallies(Sums):
@@ -44,7 +52,7 @@ class TallyTimes(SumsRequest[TimeTallies], name="hazards.TallyTimes"):
     further_points: np.ndarray  # Beyond the first ones, which each site works out.
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        n_strata = count_strata(schema)
+        n_strata = tallied_strata(schema)
         n_bins = len(first_points(schema)) + len(self.further_points)
         by_bin = (len(KINDS_OF_TIME), n_strata, n_bins)
         return {
@@ -111,14 +119,13 @@ class ExpectedSums(Sums):
     observed: Annotated[
         np.ndarray, Discloses("gradients", "each column's sum over the events, such as a level's count")
     ]
-    expected: Annotated[
-        np.ndarray, Discloses("gradients", "each column's sums over the expected events, weighted smoothly by time")
-    ]
+    expected: Annotated[np.ndarray, _EXPECTED]
+    emphasised: Annotated[np.ndarray, _EXPECTED]
     products: Annotated[np.ndarray, Discloses("hessians", "sums of products of columns at that model (its Hessian)")]
 
 
 class SumExpected(UnderHazards, SumsRequest[ExpectedSums], name="hazards.SumExpected"):
-    """`observed` and `products` weigh each step by `emphasis`, as a test of effects that change with time needs."""
+    """`observed`, `emphasised` and `products` weigh each step by `emphasis`, for a test of effects over time."""
 
     doing = "summing gradients and Hessians"
 
@@ -130,6 +137,7 @@ class SumExpected(UnderHazards, SumsRequest[ExpectedSums], name="hazards.SumExpe
             "log_risks": (1,),
             "observed": (width,),
             "expected": (count_strata(schema), len(self.opening_hazards), width),
+            "emphasised": (width,),
             "products": (width, width),
         }
 

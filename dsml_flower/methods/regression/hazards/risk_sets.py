@@ -142,10 +142,9 @@ class ColumnSums:
         """Return the score and the information."""
         terms = self.risk_sets.terms
         weights = terms.weight * self.emphasis[terms.step]
-        score = self.sums.observed.copy()
+        score = self.sums.observed - self.sums.emphasised
         information = self.sums.products.copy()
         for stratum, is_own, waves in self._by_stratum():
             means = self.means[stratum]
-            score -= waves @ weights[is_own] @ means
             information -= means.T @ ((waves * weights[is_own]) @ waves.T) @ means
         return score, (information + information.T) / 2

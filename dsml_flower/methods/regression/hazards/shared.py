@@ -10,7 +10,7 @@ the row is likely to have been at risk for, as `clock.py` works out.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -132,14 +132,24 @@ class _SharedSums:
         )
 
 
+class OverTime(NamedTuple):
+    """Sums in which each event counts by a function of its time."""
+
+    score: np.ndarray
+    information: np.ndarray
+    events: float
+
+
 def derivatives_over_time(
     sites: Federation,
     timeline: Timeline,
     slopes: np.ndarray,
     weight_unit: float | None,
     transforms: Sequence[Callable[[np.ndarray], np.ndarray]],
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return the score and the information in which each event counts by each smooth function of its time.
+) -> list[OverTime]:
+    """Return the score and the information in which each event counts by each function of its time.
+
+    A function must be smooth, or flag a period in which `EnoughEventsInCells` allows the sums of every term.
 
     It takes two trips. A step's events all count as at its middle.
     """
@@ -150,4 +160,5 @@ def derivatives_over_time(
     if steps.tick:
         middles = np.where(timeline.is_tied, steps.ends, middles)
     jobs = [(sites.schema, partial(risk_sets.with_columns, emphasis=transform(middles))) for transform in transforms]
-    return [sums.derivatives() for sums in sites.together(jobs)]
+    totals: list[ColumnSums] = sites.together(jobs)
+    return [OverTime(*sums.derivatives(), float(sums.emphasis @ risk_sets.sums.weights)) for sums in totals]

@@ -25,6 +25,7 @@ from dsml_flower.methods.regression.hazards.messages import (
     TallyTimes,
     TimeTallies,
     UnderHazards,
+    tallied_strata,
 )
 from dsml_flower.methods.regression.hazards.round_points import UNITS, Points
 from dsml_flower.methods.regression.hazards.shares import Shares, shares_of
@@ -84,7 +85,7 @@ def _events_of_parts(rows: Rows) -> list[Times]:
 def tally_times(request: TallyTimes, rows: Rows) -> TimeTallies:
     """Count the events, the other exits and the entries in each stratum and bin."""
     points = Points.of(rows.schema, request.further_points)
-    n_strata = count_strata(rows.schema)
+    n_strata = tallied_strata(rows.schema)
     by_kind = _times(rows)
     row_counts = np.array([times.by_bin(points, n_strata) for times in by_kind])
     patients = np.array([times.by_bin(points, n_strata, times.patient_shares) for times in by_kind])
@@ -222,12 +223,14 @@ def sum_expected(request: SumExpected, rows: Rows) -> ExpectedSums:
     n_strata = count_strata(rows.schema)
     expected = [X.by_group(strata, risks * _hazards(request, rows, wave), n_strata) for wave in range(n_waves)]
     observed = weights * _at_events(request, rows, request.emphasis)
+    products = X.products(risks * _hazards(request, rows, 0, request.emphasis))
     return ExpectedSums(
         rows=len(rows.y),
         log_risks=np.array([observed @ log_risks]),
         observed=X.by_group(np.zeros(len(rows.y), int), observed, 1)[0],
         expected=np.stack(expected, axis=1),
-        products=X.products(risks * _hazards(request, rows, 0, request.emphasis))[:-1, :-1],
+        emphasised=products[-1, :-1],
+        products=products[:-1, :-1],
     )
 
 

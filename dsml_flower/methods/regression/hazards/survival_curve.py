@@ -10,6 +10,7 @@ from dsml_flower.models.time_steps import TimeSteps
 class SurvivalCurve(NamedTuple):
     steps: TimeSteps
     falls: np.ndarray  # In each step.
+    events: np.ndarray
 
     def before(self, times: np.ndarray) -> np.ndarray:
         """Return the share that survives until just before each time."""
@@ -17,9 +18,10 @@ class SurvivalCurve(NamedTuple):
 
     def as_array(self) -> np.ndarray:
         """Return it as one array, for a request."""
-        return np.array([self.steps.starts, self.steps.ends, np.full(len(self.falls), self.steps.tick), self.falls])
+        ticks = np.full(len(self.falls), self.steps.tick)
+        return np.array([self.steps.starts, self.steps.ends, ticks, self.falls, self.events])
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> "SurvivalCurve":
-        starts, ends, ticks, falls = array
-        return cls(TimeSteps(starts, ends, float(ticks[0])), falls)
+        starts, ends, ticks, falls, events = array
+        return cls(TimeSteps(starts, ends, float(ticks[0])), falls, events)

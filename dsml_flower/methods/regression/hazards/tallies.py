@@ -25,7 +25,8 @@ class Times(NamedTuple):
     def by_bin(self, points: Points, n_strata: int, amounts: np.ndarray | None = None) -> np.ndarray:
         """Return the rows in each stratum and bin, or the sum of their `amounts`."""
         n_bins = len(points.times)
-        cells = self.strata * n_bins + points.bins_of(self.times)
+        strata = self.strata if n_strata > 1 else 0
+        cells = strata * n_bins + points.bins_of(self.times)
         return np.bincount(cells, amounts, n_strata * n_bins).reshape(n_strata, n_bins).astype(float)
 
 

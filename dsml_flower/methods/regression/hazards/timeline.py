@@ -12,7 +12,14 @@ import numpy as np
 
 from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.methods.regression.hazards.messages import ENTRIES, EVENTS, OTHER_EXITS, TallyTimes, TimeTallies
+from dsml_flower.methods.regression.hazards.messages import (
+    ENTRIES,
+    EVENTS,
+    MAX_STRATA,
+    OTHER_EXITS,
+    TallyTimes,
+    TimeTallies,
+)
 from dsml_flower.methods.regression.hazards.round_points import UNITS, Points
 from dsml_flower.methods.regression.hazards.survival_curve import SurvivalCurve
 from dsml_flower.models.baseline_hazard import NO_HORIZON
@@ -21,7 +28,6 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.tables.formula.strata import count_strata
 from dsml_flower.tables.schema import Schema
 
-MAX_STRATA = 100
 _MAX_DIVISIONS = 2
 _BINS_WANTED = 400  # Finer steps would change no result.
 
@@ -59,6 +65,15 @@ def find_timeline(sites: Federation) -> Timeline | None:
     """Return the grid, or None if the strata are too many to count times in each."""
     if count_strata(sites.schema) > MAX_STRATA:
         return None
+    return _count(sites).timeline(sites.schema)
+
+
+def find_curve(sites: Federation) -> SurvivalCurve | None:
+    """Return the pooled curve of a study whose strata are too many for a grid."""
+    return _count(sites).curve()
+
+
+def _count(sites: Federation) -> "_Counted":
     further_points = np.empty(0)
     counted = _Counted.ask(sites, further_points)
     for division in range(_MAX_DIVISIONS):
@@ -67,7 +82,7 @@ def find_timeline(sites: Federation) -> Timeline | None:
             break
         further_points = np.append(further_points, dividing)
         counted = _Counted.ask(sites, further_points)
-    return counted.timeline(sites.schema)
+    return counted
 
 
 class _Counted(NamedTuple):
@@ -127,7 +142,7 @@ class _Counted(NamedTuple):
             is_shared=schema.options.baseline is not None,
             horizons=np.where(has_steps, [self._horizon(stratum) for stratum in range(n_strata)], NO_HORIZON),
             with_few_events=np.flatnonzero(has_events & ~has_steps).tolist(),
-            curve=self._curve(),
+            curve=self.curve(),
             min_cell=self.min_cell,
             has_own_rules=self.has_own_rules,
         )
@@ -179,7 +194,7 @@ class _Counted(NamedTuple):
         end = self.points.times[ENOUGH_EVENTS.last_followed(leaving, self.min_cell_of_total)]
         return float(np.round(elapsed(end, self.tick) * self.tick, 10) if self.tick else end)
 
-    def _curve(self) -> SurvivalCurve | None:
+    def curve(self) -> SurvivalCurve | None:
         """Return the curve of all strata together. Within a bin, others leave and enter halfway, or at its one tick."""
         bins = self._bins_of_steps(self.tallies.patients[EVENTS].sum(axis=0), self.tallies.objections.sum(axis=0))
         if not len(bins):
@@ -190,4 +205,5 @@ class _Counted(NamedTuple):
         share_after = (1 - 1 / np.maximum(lengths, 1)) / 2 if self.tick else 0.5
         at_risk = at_start + share_after * (entries - other_exits)
         survival = np.cumprod(1 - events / np.maximum(at_risk, np.maximum(events, 1)))
-        return SurvivalCurve(self._steps(bins), -np.diff(survival[bins[:, 1]], prepend=1))
+        falls = -np.diff(survival[bins[:, 1]], prepend=1)
+        return SurvivalCurve(self._steps(bins), falls, np.add.reduceat(events, bins[:, 0]))

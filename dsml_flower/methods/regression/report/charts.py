@@ -76,7 +76,7 @@ def spline(curve: Curve, family: str, report: Report) -> Plot:
     """Return the plot of a spline with its band, and a line at no effect."""
     ratio_name = family_named(family).ratio_name
     heights = [*curve.low, *curve.high]
-    y_axis = axis("difference", heights, short_number) if ratio_name is None else _ratio_axis(ratio_name, heights)
+    y_axis = axis("difference", heights, short_number) if ratio_name is None else ratio_axis(ratio_name, heights)
     lines = [
         Series("", [(curve.values[0], 0), (curve.values[-1], 0)], PALE, DASHES[2]),
         Series("", list(zip(curve.values, curve.estimates, strict=True)), COLOURS[0]),
@@ -87,7 +87,7 @@ def spline(curve: Curve, family: str, report: Report) -> Plot:
     return Plot(term_title(curve, report), axis(curve.column, curve.values), y_axis, lines, bands=[band])
 
 
-def _ratio_axis(title: str, log_ratios: Sequence[float]) -> Axis:
+def ratio_axis(title: str, log_ratios: Sequence[float]) -> Axis:
     """Return an axis on which the logarithms are drawn, and whose ticks name the ratios."""
     low = max(min(log_ratios), -_LARGEST_LOG_RATIO)
     high = min(max(log_ratios), _LARGEST_LOG_RATIO)
