@@ -77,11 +77,11 @@ def test_a_policy_rounds_the_counts(policy, error):
     assert run.report["level_counts_rounded"]
 
 
-@pytest.mark.parametrize("outcome", [0, 1])
-def test_a_level_with_a_few_of_either_outcome_is_withheld_with_the_next_smallest(outcome):
+@pytest.mark.parametrize(("outcome", "family"), [(0, "binomial"), (1, "binomial"), (0, "poisson"), (1, "gaussian")])
+def test_a_level_with_a_few_of_either_outcome_is_withheld_with_the_next_smallest(outcome, family):
     rows = trial()
     rows.loc[rows.index[(rows.arm == "A") & (rows.died == outcome)][2:], "died"] = 1 - outcome
-    run = fit(rows, "age + arm", **MASKED_ON_TOTALS)
+    run = fit(rows, "died ~ age + arm", family, **MASKED_ON_TOTALS)
     assert list(counts_of(run, "arm").events.notna()) == [False, True, False]
     assert "withheld/195" in str(run)
 

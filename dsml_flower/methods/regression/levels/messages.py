@@ -8,15 +8,21 @@ from typing import Annotated
 
 import numpy as np
 
-from dsml_flower.methods.regression.levels.columns import levels_of
+from dsml_flower.methods.regression.levels.columns import holds_zero_and_one, levels_of
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Sums, SumsRequest
 from dsml_flower.tables.schema import Schema
 
 
+def n_classes_of(schema: Schema) -> int:
+    """Return the number of classes. An outcome of 0 and 1 has two, though its family takes it for a number."""
+    outcome = schema.outcome
+    return outcome.count or (2 if holds_zero_and_one(schema.design.feature(outcome.column)) else 0)
+
+
 def kinds_of_patients(schema: Schema) -> int:
     """Return how many of a table's first columns count patients."""
-    return 2 if schema.outcome.kind == "count" else 1 + schema.outcome.count
+    return 1 + max(n_classes_of(schema), int(schema.outcome.kind == "count"))
 
 
 class LevelCounts(Sums):
@@ -35,5 +41,5 @@ class CountLevels(SumsRequest[LevelCounts], name="levels.CountLevels"):
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         n_levels = sum(len(levels_of(schema.design.feature(name))) for name in self.features)
-        width = 3 if schema.outcome.kind == "count" else kinds_of_patients(schema)
+        width = kinds_of_patients(schema) + int(schema.outcome.kind == "count")
         return {"counts": (n_levels, width), "copies": (n_levels, width), "sites": (n_levels + 1,)}

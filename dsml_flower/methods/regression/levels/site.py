@@ -4,7 +4,7 @@ import numpy as np
 
 from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.methods.regression.levels.columns import levels_of
-from dsml_flower.methods.regression.levels.messages import CountLevels, LevelCounts, kinds_of_patients
+from dsml_flower.methods.regression.levels.messages import CountLevels, LevelCounts, kinds_of_patients, n_classes_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
@@ -65,12 +65,14 @@ def _counts(rows: Rows, table: Table, slots: np.ndarray, n_levels: int, copies: 
         return np.bincount(cells[is_counted], copies[is_counted], n_cells)
 
     columns = [patients_in(slots, has_level, n_levels)]
-    n_classes = rows.outcome.count
+    n_classes = n_classes_of(rows.schema)
     if n_classes:
-        by_class = patients_in(slots * n_classes + rows.y, has_level, n_levels * n_classes)
+        classes = rows.y if rows.outcome.count else rows.y > 0
+        by_class = patients_in(slots * n_classes + classes, has_level, n_levels * n_classes)
         columns.append(by_class.reshape(n_levels, n_classes))
     elif rows.outcome.kind == "count":
-        events = rows.y if copies is None else rows.y * copies
         columns.append(patients_in(slots, has_level & (rows.y > 0), n_levels))
+    if rows.outcome.kind == "count":
+        events = rows.y if copies is None else rows.y * copies
         columns.append(np.bincount(slots[has_level], events[has_level], n_levels))
     return np.column_stack(columns).astype(float)

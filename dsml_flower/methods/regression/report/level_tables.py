@@ -81,7 +81,7 @@ def _has_events(estimates: Estimates) -> bool:
     family = family_named(estimates.family)
     if family.predicts_classes:
         return estimates.coefficients[0].outcome is not None
-    return family.outcome_kind != "measurement"
+    return any(count.events is not None or count.withheld for count in _levels(estimates))
 
 
 def _heading(has_events: bool) -> str:
@@ -172,7 +172,7 @@ def footnote(report: Report, estimates: Estimates) -> list[str]:
         sentences.append("Events are withheld where they would show a few patients, or cover for that.")
     if counts.ignores_weights:
         sentences.append("The counts are unweighted.")
-    if report.groups and family_named(estimates.family).outcome_kind in ("classes", "survival"):
+    if report.groups and family_named(estimates.family).outcome_kind != "count" and _has_events(estimates):
         sentences.append("A patient counts once at each of their levels, and as one event if any row there has it.")
     elif report.groups:
         sentences.append("A patient counts once at each of their levels.")
