@@ -72,6 +72,7 @@ def test_a_logistic_equation(terms, settings, name, tmp_path):
         ("spline(age, 3) + sex", "cox", "hazard ratio"),
     ],
 )
+@pytest.mark.slow
 def test_the_equation_of_a_mean_or_a_hazard(terms, family, name, tmp_path):
     run = fit(trial_without_ids(), terms, family)
     lines = equation_in(run, tmp_path)
@@ -82,6 +83,7 @@ def test_the_equation_of_a_mean_or_a_hazard(terms, family, name, tmp_path):
 @pytest.mark.filterwarnings("ignore:The sites. median baseline")
 @pytest.mark.parametrize("site_intercepts", [False, True])
 @pytest.mark.parametrize("family", ["binomial", "ordinal"])
+@pytest.mark.slow
 def test_the_equations_of_several_classes(family, site_intercepts, tmp_path):
     settings = {"levels": {"grade": [1, 2, 3]}} if family == "ordinal" else {"reference": {"grade": "2"}}
     run = fit(trial_without_ids(), "grade ~ age + sex", family, site_intercepts=site_intercepts, **settings)

@@ -42,6 +42,7 @@ def test_each_level_has_its_events_and_patients(family, tmp_path):
     assert "{:.0f}/{:.0f} {:.0f}/{:.0f}".format(*saved.iloc[[-1, -2, -3, -4]]) == f"{first} {second}"
 
 
+@pytest.mark.slow
 def test_the_counts_take_no_trip_of_their_own():
     rows = trial()
     as_number = fit(rows.assign(smokes=2 * rows.smokes), "age + smokes")
@@ -49,6 +50,7 @@ def test_the_counts_take_no_trip_of_their_own():
     assert fit(rows, "age + smokes").report["trips"] == as_number.report["trips"]
 
 
+@pytest.mark.slow
 def test_frequencies_count_and_a_patient_of_several_rows_counts_once():
     rows = trial()
     repeated = rows.loc[rows.index.repeat(rows.copies)]
@@ -59,6 +61,7 @@ def test_frequencies_count_and_a_patient_of_several_rows_counts_once():
     np.testing.assert_array_equal(counts[["events", "patients"]], by_patient)
 
 
+@pytest.mark.slow
 def test_classes_a_reference_class_and_a_column_that_is_only_in_an_interaction(tmp_path):
     rows = trial()
     run = fit(rows, "arm ~ age + age:sex")
@@ -86,6 +89,7 @@ def test_a_level_with_a_few_of_either_outcome_is_withheld_with_the_next_smallest
     assert "withheld/195" in str(run)
 
 
+@pytest.mark.slow
 def test_a_model_whose_level_has_lost_one_patient_still_runs(tmp_path):
     rows = trial()
     rows.loc[rows.index[(rows.smokes == 1) & (rows.died == 1)][0], "bmi"] = np.nan

@@ -38,12 +38,14 @@ def test_tuning_thresholds_validation_and_recodes_are_all_there():
         assert words in paragraph
 
 
+@pytest.mark.slow
 def test_a_mixed_model_and_its_test_are_named():
     paragraph = paragraph_of("age + (1 | ward)", "gaussian", against="~ age")
     for words in ("mixed-effects linear regression", "(REML)", "by maximum likelihood", "mixture of chi-squared"):
         assert words in paragraph
 
 
+@pytest.mark.slow
 def test_risks_from_a_grid_are_called_approximate():
     paragraph = paragraph_of("age + arm", "cox", effect="arm", times=[30])
     assert "the risk by time 30 under each level of arm" in paragraph

@@ -67,6 +67,7 @@ def test_effects_equal_those_of_the_pooled_rows(name):
         ("random slope", "visits ~ bmi_sd + arm + (1 + bmi_sd | ward)", "poisson", {}),
     ],
 )
+@pytest.mark.slow
 def test_effects_with_thresholds_or_random_effects_equal_those_of_the_pooled_rows(name, formula, family, settings):
     run = simulate(Regression(family=family), sites_of(trial()), formula=formula, effect="arm", masked=True, **settings)
     chosen = {"class": "2"} if family == "ordinal" else {}
@@ -86,6 +87,7 @@ def mean_prediction(run, rows, **level):
 
 
 @pytest.mark.parametrize("settings", [{"C": 0.05}, {"C": 0.05, "scaling": "none"}, {"firth": True}])
+@pytest.mark.slow
 def test_a_penalised_fits_risks_are_the_means_of_its_predictions(settings):
     run = fit(trial(), "age + arm", effect="arm", reference={"arm": "B"}, **settings)
     expected = [mean_prediction(run, trial(), arm=level)[1] for level in "ABC"]
@@ -93,6 +95,7 @@ def test_a_penalised_fits_risks_are_the_means_of_its_predictions(settings):
     assert list(effects_of(run, "ratio").index) == ["A", "C"]
 
 
+@pytest.mark.slow
 def test_each_class_has_its_risks_and_their_errors_are_the_delta_methods():
     rows = trial()
     run = fit(rows, "arm ~ age + smokes", effect="smokes")
@@ -139,6 +142,7 @@ class Fractional(Family):
         return mean * (1 - mean)
 
 
+@pytest.mark.slow
 def test_a_link_of_ones_own_gives_what_the_same_link_of_ours_does():
     register_family(Fractional)
     try:
@@ -159,6 +163,7 @@ def test_without_an_interaction_a_difference_of_means_is_the_coefficient():
     )
 
 
+@pytest.mark.slow
 def test_tiny_and_empty_sites_with_their_own_intercepts_count():
     rows = trial()
     rows.loc[:0, "site"] = "one"
@@ -193,6 +198,7 @@ def test_a_column_of_codes_needs_no_formula():
     assert list(effects_of(run).index) == ["1", "2", "3"]
 
 
+@pytest.mark.slow
 def test_a_level_that_the_data_cannot_tell_of_is_not_estimable():
     rows = trial()
     separated = fit(rows.assign(died=rows.died * (rows.arm != "C")), "age + arm", effect="arm")

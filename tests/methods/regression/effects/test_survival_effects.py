@@ -37,7 +37,7 @@ def fit(rows, family="cox", label="event", se=None, more="", **settings):
     )
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ["by site", *(pytest.param(name, marks=pytest.mark.slow) for name in list(CASES)[1:])])
 def test_risks_are_within_a_point_of_the_pooled_ones_and_have_their_errors(name):
     run = fit(trial(), **MASKED_ON_TOTALS | CASES[name])
     answer = ANSWERS[name]
