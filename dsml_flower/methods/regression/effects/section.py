@@ -14,7 +14,7 @@ from dsml_flower.report.section import Place, Section
 from dsml_flower.report.spreadsheets import csv_bytes
 from dsml_flower.support.text import counted, printable, quoted
 
-_MAX_LINES_ON_A_SCREEN = 16  # The table of estimates is laid out after this one, and needs the rest.
+_MAX_LINES_ON_A_SCREEN = 21  # The tables were asked for, so they get half a screen whatever else there is.
 
 
 class _Format(NamedTuple):
@@ -88,7 +88,7 @@ class EffectsSection(Section, name="regression.Effects"):
     def summary(self, report: Report, verbose: bool, room: int) -> Iterable[Block]:
         tables = self._tables(report)
         n_shown = len(tables)
-        while not verbose and n_shown > 1 and height(tables[:n_shown]) > min(room, _MAX_LINES_ON_A_SCREEN):
+        while not verbose and n_shown > 1 and height(tables[:n_shown]) > _MAX_LINES_ON_A_SCREEN:
             n_shown -= 1
         if n_shown == len(tables):
             return tables

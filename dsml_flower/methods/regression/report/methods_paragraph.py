@@ -11,6 +11,7 @@ from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.report.level_tables import rounding
 from dsml_flower.methods.regression.report.words import is_adjusted_for_site, not_adjustable
 from dsml_flower.report import flow_words, follow_up_words
+from dsml_flower.report.calibration_at_times import CalibrationAtTimes
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import joined
 from dsml_flower.support.text import counted
@@ -233,12 +234,15 @@ def _counts(report: Report, estimates: Estimates) -> Iterator[str]:
 
 def _other_sections(report: Report, estimates: Estimates) -> Iterator[str]:
     for section in report.sections:
-        if not isinstance(section, RandomEffectsSection):  # Its sentences describe the model, and so came first.
+        if not isinstance(section, RandomEffectsSection | CalibrationAtTimes):  # Those have their own places.
             yield from section.methods_sentences(report)
 
 
 def _validation(report: Report, estimates: Estimates) -> Iterator[str]:
     yield from validation_sentences.sentences(report)
+    for section in report.sections:
+        if isinstance(section, CalibrationAtTimes):
+            yield from section.methods_sentences(report)
 
 
 def _software(report: Report, estimates: Estimates) -> Iterator[str]:
