@@ -75,27 +75,35 @@ def mask(reply: Total, pair_keys: Sequence[tuple[bool, bytes]], request: bytes, 
 
     `request` is the digest of all that was asked, the job included. The fields follow each other in one stream.
     """
-    streams = []
-    for adds, key in pair_keys:
-        stream_key = HKDFExpand(SHA256(), _KEY_BYTES, request).derive(key)
-        cipher = Cipher(algorithms.AES(stream_key), modes.CTR(bytes(16)))
-        streams.append((adds, cipher.encryptor()))
-    masked: dict[str, Any] = {}
+    fields = {}
     for name in summed_fields(type(reply)):
         values = getattr(reply, name)
         if not isinstance(values, np.ndarray):
             raise ValueError(f"{quoted(name)} is no array")
         # Each value becomes a wide integer, as a row of 32-bit words (limbs), so that the pads cancel exactly.
-        limbs = ring.limbs_of(np.append(values * weight, np.zeros(_CHECK_ZEROS, values.dtype)))
-        zero_bytes = bytes(ring.LIMB_BYTES * limbs.size)  # Encrypting zeros gives the key stream itself.
-        for adds, stream in streams:
-            pad = np.frombuffer(stream.update(zero_bytes), "<u4").reshape(limbs.shape)
-            if adds:
-                limbs += pad
-            else:
-                limbs -= pad
+        fields[name] = ring.limbs_of(np.append(values * weight, np.zeros(_CHECK_ZEROS, values.dtype)))
+    pads = _summed_pads(pair_keys, request, sum(limbs.size for limbs in fields.values()))
+    masked: dict[str, Any] = {}
+    for name, limbs in fields.items():
+        limbs += pads[: limbs.size].reshape(limbs.shape)
+        pads = pads[limbs.size :]
         masked[name] = ring.carried(limbs)
     return replace(reply, **masked)
+
+
+def _summed_pads(pair_keys: Sequence[tuple[bool, bytes]], request: bytes, n_limbs: int) -> np.ndarray:
+    """Return the pads that this site adds, less those that it subtracts. With many sites, this is most of its work."""
+    pads = np.zeros(n_limbs, np.int64)
+    zero_bytes = bytes(ring.LIMB_BYTES * n_limbs)  # Encrypting zeros gives the key stream itself.
+    from_zero = modes.CTR(bytes(16))
+    for adds, key in pair_keys:
+        stream_key = HKDFExpand(SHA256(), _KEY_BYTES, request).derive(key)
+        pad = np.frombuffer(Cipher(algorithms.AES(stream_key), from_zero).encryptor().update(zero_bytes), "<u4")
+        if adds:
+            pads += pad
+        else:
+            pads -= pad
+    return pads
 
 
 def require_masked(reply: Sums, shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -18,8 +18,10 @@ from dsml_flower.methods.regression.mixed.variance_step import Slope, Whitened
 _SETTLED = 1e-3  # The last step, in standard errors. It is still taken, and leaves an error of its square.
 _MAX_LAST_MOVE = 1e-2  # Of a fixed effect, or as a share of T. Under separation a long step is tiny in standard errors.
 _SURE = 1e-2  # A step of fewer standard errors is not judged by the loss, whose rounding may be larger than its gain.
+_FIRST_REACH = 1.0  # In standard errors.
+_REACH_GROWTH = 2.5
 _STEADY = 0.1  # While T changes by a larger share, a fall in curvature is no sign of separation.
-_UNIDENTIFIED = 1e-9  # The whitened curvature of a variance that the data say nothing of.
+_UNIDENTIFIED = 1e-9  # The information on a variance that the data say nothing of, in the units of its basis.
 
 
 class Position(NamedTuple):
@@ -66,7 +68,9 @@ class NotConverged(ArithmeticError):
 class _Step:
     """The Newton step from one position, which can be taken in part."""
 
-    def __init__(self, origin: Position, evaluation: Evaluation, unwhitening: np.ndarray, max_growth: float) -> None:
+    def __init__(
+        self, origin: Position, evaluation: Evaluation, unwhitening: np.ndarray, max_growth: float, reach: float
+    ) -> None:
         self.origin = origin
         self.evaluation = evaluation
         self.loss, gradient, hessian = evaluation.derivatives
@@ -88,7 +92,9 @@ class _Step:
         self.whitened = Whitened(evaluation.covariances, slope)
         if not self.whitened.is_coupled:
             self._coupling = np.zeros(self._coupling.shape)
-        self._direction = self.whitened.direction(max_growth)
+        self._direction = self.whitened.direction(max_growth, reach)
+        # Along a flat valley, each step that succeeds lets the next go further.
+        self.next_reach = _REACH_GROWTH * reach if self._direction.is_near else _FIRST_REACH
         self.variance_move = max(float(np.abs(change).max()) for change in self._direction.changes)
         self.stretch = np.zeros(len(self._fixed_step))
         change = symmetric.packed(self._direction.changes)
@@ -116,6 +122,7 @@ class _Step:
         return is_sure or loss <= newton.within_rounding_of(self.loss)
 
     def shorten(self) -> None:
+        self.next_reach = _FIRST_REACH
         if self.stretch.any():
             self.stretch = np.zeros(len(self.stretch))
         else:
@@ -132,7 +139,7 @@ def descend(evaluate: Callable[[Position], Evaluation | None], start: Position, 
     n_fixed = len(start.point)
     unwhitening = _unwhitening(evaluation.derivatives.hessian[:n_fixed, :n_fixed])
     _require_identified(evaluation.information)
-    step = _Step(start, evaluation, unwhitening, limits.growth)
+    step = _Step(start, evaluation, unwhitening, limits.growth, _FIRST_REACH)
     trips = 1
     while not step.is_last():
         if trips >= limits.trips:
@@ -147,13 +154,15 @@ def descend(evaluate: Callable[[Position], Evaluation | None], start: Position, 
         if max(np.square(root).sum() for root in position.roots) > limits.variance:
             raise Diverged
         earlier = step
-        step = _Step(position, evaluation, unwhitening, limits.growth)
+        step = _Step(position, evaluation, unwhitening, limits.growth, earlier.next_reach)
         step.stretch_fading(earlier)
+    if step.flat_axes.size:  # The separated rows now count for nothing, and may be all that a random slope has.
+        _require_identified(step.evaluation.information)
     return Descended(step.position(), step.evaluation, step.axes, np.linalg.qr(step.flat_axes)[0], losses)
 
 
 def _require_identified(information: np.ndarray) -> None:
-    """At the start's variances, which are of the order of 1, only such a direction has no curvature at all."""
+    """Raise if some change of the covariances has no more information than rounding leaves."""
     curvatures = np.linalg.eigvalsh(information)
     if curvatures.min() < _UNIDENTIFIED * max(curvatures.max(), 1) ** 0.5:
         raise NotIdentified

@@ -1,4 +1,4 @@
-"""The messages of a mixed model. A reply holds only sums over a site's groups, and nothing of one group or its effect.
+"""The messages of a mixed model. A reply holds only sums over a site's groups, and no group's effect.
 
 The derivatives in the variances are in the packed entries (see `symmetric`) of each term's `levels.Covariance`.
 """
@@ -27,6 +27,7 @@ _Products = Annotated[
     np.ndarray,
     Discloses("hessians", "sums of products of columns and outcome at trial variances, and how they change with those"),
     _SITES_MEANS,
+    Discloses("moments", "the means of the groups of each size, and so those of a group whose size no other has"),
 ]
 
 

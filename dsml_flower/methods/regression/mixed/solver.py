@@ -12,7 +12,7 @@ import numpy as np
 from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.methods.regression.fitting import Problem, Solution, Summed, pose, solve
 from dsml_flower.methods.regression.messages import FitSettings
-from dsml_flower.methods.regression.mixed import descent, symmetric
+from dsml_flower.methods.regression.mixed import cautions, descent, symmetric
 from dsml_flower.methods.regression.mixed.descent import Descended, Evaluation, Limits, Position
 from dsml_flower.methods.regression.mixed.levels import Covariance
 from dsml_flower.methods.regression.mixed.messages import HOPELESS_LOSS, DifferentiateMarginal, SumMarginalProducts
@@ -29,7 +29,6 @@ from dsml_flower.methods.regression.mixed.uncertainty import (
 from dsml_flower.methods.regression.newton import Minimum, no_directions
 from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 from dsml_flower.support.errors import RunError
-from dsml_flower.support.text import counted, listed
 from dsml_flower.tables.formula.random_design import random_columns, to_own_units
 from dsml_flower.tables.schema import Schema
 
@@ -39,6 +38,7 @@ _START_SLOPE_VARIANCE = 0.1
 _MAX_GROWTH = 10.0
 _MAX_LINEAR_GROWTH = 1e6
 _MAX_VARIANCE = 1e4
+_MAX_VARIANCE_WITH_SLOPES = 1e7  # A column with a long tail has an SD far above the spread of most rows.
 _MAX_RELATIVE_VARIANCE = 1e10  # Beyond this, the residuals are lost in the rounding of the sums.
 _EXACT_FIT = 1e-13  # A smaller share of the outcome's variance is rounding error.
 _SEPARATED_LOSS = 0.69  # Below log 2, the fixed effects alone put every row in its own class.
@@ -142,7 +142,9 @@ class _Fit:
             precisions = self._mean_precisions(sums.precisions, sums.groups)
             return Evaluation(derivatives, covariances, sums.information, precisions, np.zeros(len(precisions)))
 
-        found = self._descend(evaluate, start, _MAX_GROWTH, _MAX_VARIANCE)
+        has_slopes = any(term.slopes for term in self._terms)
+        found = self._descend(evaluate, start, _MAX_GROWTH, _MAX_VARIANCE_WITH_SLOPES if has_slopes else _MAX_VARIANCE)
+        cautions.require_bounded(self._terms, found.position.roots)
         loss, gradient, hessian = found.last.derivatives
         coupling = found.fixed_axes.T @ hessian[:n_fixed, n_fixed:]
         information = hessian[n_fixed:, n_fixed:] - coupling.T @ coupling
@@ -240,25 +242,14 @@ class _Fit:
             variances = [_START_SLOPE_VARIANCE if effect.feature else _START_VARIANCE for effect in effects]
             roots.append(np.diag(np.sqrt(variances)))
         trips = self._problem.settings.rounds
-        terms = listed([str(term) for term in self._terms])
         try:
             return descent.descend(evaluate, Position(point, roots), Limits(trips, growth, variance))
         except descent.NotIdentified:
-            raise RunError(
-                f"The rows cannot tell the variances of {terms} from each other, from the residual variance or from "
-                "the fixed effects. That happens if a random slope does not vary within the groups, if each group is "
-                "one row or a whole site, or if the fixed terms already give each group a level. Use a simpler term."
-            ) from None
+            raise cautions.not_identified(self._terms) from None
         except descent.Diverged:
-            raise RunError(
-                f"A variance of {terms} grows without bound, since the outcome hardly varies within the groups. Use "
-                "one row for each group, without that term."
-            ) from None
+            raise cautions.unbounded_variance(self._terms) from None
         except descent.NotConverged:
-            raise RunError(
-                f"The mixed model did not converge in {counted(trips, 'trip')}, so there is no result. Raise ⟦rounds⟧, "
-                f"or use simpler terms than {terms}."
-            ) from None
+            raise cautions.not_converged(self._terms, trips) from None
 
     def _covariances(self, position: Position) -> list[Covariance]:
         """Return the covariances, each with a basis in which no group's precision is much above 1."""

@@ -19,12 +19,12 @@ from dsml_flower.methods.regression.mixed.levels import Covariance
 
 _MIN_PRECISION = 1e-8  # Relative to a term's largest. Separated rows can leave an effect with none.
 _MIN_CURVATURE = 1e-6  # Relative to the expected information.
-_SURE_CURVATURE = 0.2
-_MAX_UNSURE_STEP = 1.0  # In standard errors, along a direction with less curvature than that.
+_SURE_CURVATURE = 0.2  # Likewise. With less, the loss is nearly flat.
 _MAX_DISAGREEMENT = 3.0  # A Hessian that is further from the expected information is no guide to a long step.
 _MAX_CORRECTION = 0.5  # As a share of T.
 _MAX_FALL = 0.97  # The share of T that one step may take away.
 _NEAR = 0.6  # A step that changes T by a smaller share is near the minimum.
+_DOMINANT = 0.6  # The share of T from which an axis of Σ leads a turn.
 _MAX_NEAR_FALL = 0.8
 _MAX_NEAR_RISE = 3.0
 _SHORT_OF_BOUNDARY = 0.85  # The share of a step to the boundary that is tried if the whole one fails.
@@ -46,17 +46,19 @@ class Slope(NamedTuple):
 
 
 class Direction(NamedTuple):
-    """A straight change of each term's covariance, which keeps it to at most a rank.
+    """A straight change of each term's covariance, split after some leading axes.
 
-    A change's leading block of that rank makes T *rise* or *fall*. What lies beside that block turns the covariance.
+    The two blocks on a change's diagonal make T *rise* or *fall*. What lies beside them *turns* the leading axes
+    towards the others, and leaves the variance that is independent of them as it is. So a turn adds to no rank.
     """
 
     changes: list[np.ndarray]
-    ranks: list[int]
+    splits: list[int]
+    is_near: bool = False
 
     def extremes(self) -> tuple[float, float]:
         """Return the largest shares by which T falls and rises."""
-        blocks = [change[:rank, :rank] for change, rank in zip(*self, strict=True)]
+        blocks = map(_on_diagonal, self.changes, self.splits)
         shares = np.concatenate([np.linalg.eigvalsh(block) for block in blocks])
         return -float(shares.min(initial=0)), float(shares.max(initial=0))
 
@@ -75,10 +77,11 @@ class Direction(NamedTuple):
 
     def as_felt(self) -> np.ndarray:
         """Return the packed change as the fixed effects feel it. They follow weights, which can fall only to 0."""
-        felt = [change.copy() for change in self.changes]
-        for change, rank in zip(felt, self.ranks, strict=True):
-            shares, axes = np.linalg.eigh(change[:rank, :rank])
-            change[:rank, :rank] = (axes * (shares / (1 + np.maximum(shares, 0)))) @ axes.T
+        felt = []
+        for change, split in zip(self.changes, self.splits, strict=True):
+            blocks = _on_diagonal(change, split)
+            shares, axes = np.linalg.eigh(blocks)
+            felt.append(change - blocks + (axes * (shares / (1 + np.maximum(shares, 0)))) @ axes.T)
         return symmetric.packed(felt)
 
 
@@ -117,18 +120,18 @@ class Whitened:
     def _unpacked(self, vector: np.ndarray) -> list[np.ndarray]:
         return symmetric.unpacked(vector, self._orders)
 
-    def direction(self, max_rise: float) -> Direction:
-        """Return the step, which multiplies T by no more than 1 + `max_rise`."""
+    def direction(self, max_rise: float, reach: float) -> Direction:
+        """Return the step, which multiplies T by no more than 1 + `max_rise`. `reach` is as in `_near_step`."""
         far = Direction(self._far_step(), self._orders)
-        if not self.keeps_ranks(far) or max(far._replace(ranks=self._ranks).extremes()) > _NEAR:
+        splits = [_split_of(now.diagonal()) for now in self._now]
+        if not self.keeps_ranks(far) or max(far._replace(splits=splits).extremes()) > _NEAR:
             return far.within(_MAX_FALL, max_rise)
-        near = Direction(self._near_step(), self._ranks).within(_MAX_NEAR_FALL, _MAX_NEAR_RISE)
+        near = Direction(self._near_step(splits, reach), splits, is_near=True).within(_MAX_NEAR_FALL, _MAX_NEAR_RISE)
         overshoot = 1.0  # The step stops where it would take a variance below 0.
-        for now, change, rank in zip(self._now, *near, strict=True):
-            if rank:
-                sds = np.sqrt(now.diagonal()[:rank])
-                fall = -np.linalg.eigvalsh(change[:rank, :rank] / np.outer(sds, sds)).min()
-                overshoot = max(overshoot, fall)
+        for now, change, split, rank in zip(self._now, near.changes, splits, self._ranks, strict=True):
+            sds = np.sqrt(now.diagonal()[:rank])
+            relative = _on_diagonal(change, split)[:rank, :rank] / np.outer(sds, sds)
+            overshoot = max(overshoot, -np.linalg.eigvalsh(relative).min(initial=0))
         return near.times(1 / overshoot)
 
     def shortened(self, direction: Direction) -> Direction:
@@ -159,47 +162,67 @@ class Whitened:
         residual = max(1 + self._residual_gradient @ to_relative @ change, _MIN_RESIDUAL_SHARE)
         return self._unpacked((origin + change) / residual - origin)
 
-    def _near_step(self) -> list[np.ndarray]:
+    def _near_step(self, splits: list[int], reach: float) -> list[np.ndarray]:
         """Take Newton's step among covariances of the present ranks, which converges quadratically on a boundary too.
 
-        The gradient stays above 0 where there is no variance. That part bends the loss only as the covariance turns.
+        Where the loss is nearly flat, the step goes no further than `reach` standard errors.
         """
         gradients = self._unpacked(self.gradient)
-        tangent, turning = symmetric.along_boundary([np.sqrt(now) for now in self._now], gradients)
+        roots = [np.sqrt(now) for now in self._now]
+        tangent, _ = symmetric.along_boundary(roots, gradients)
         if not tangent.size:
             return self._unpacked(np.zeros(len(tangent)))
-        for gradient, rank in zip(gradients, self._ranks, strict=True):
-            gradient[rank:, rank:] = 0
-        curvature = tangent.T @ (self._hessian + _bending(gradients, self._ranks) + turning) @ tangent
+        leading = [root * (np.arange(len(root)) < split) for root, split in zip(roots, splits, strict=True)]
+        _, turning = symmetric.along_boundary(leading, gradients)
+        curvature = tangent.T @ (self._hessian + _bending(gradients, splits) + turning) @ tangent
         ratios, axes = _relative_curvatures(curvature, tangent.T @ self._information @ tangent)
         axes = tangent @ axes
         slopes = axes.T @ self.gradient
         # Little curvature is believed only as the slope vanishes. A loss that bends down is taken to bend up.
-        floors = np.clip(np.abs(slopes) / _MAX_UNSURE_STEP, _MIN_CURVATURE, _SURE_CURVATURE)
+        floors = np.clip(np.abs(slopes) / reach, _MIN_CURVATURE, _SURE_CURVATURE)
         return self._unpacked(-axes @ (slopes / np.maximum(np.abs(ratios), floors)))
 
     def roots_after(self, direction: Direction) -> list[np.ndarray]:
         """Return the roots of the changed covariances, no longer whitened."""
         roots = []
-        for axes, now, change, rank in zip(self._axes, self._now, *direction, strict=True):
-            root = np.zeros(now.shape)
+        for axes, now, change, split in zip(self._axes, self._now, direction.changes, direction.splits, strict=True):
+            leading = slice(split)
+            rest = slice(split, None)
             negligible = _NEGLIGIBLE * max(np.abs(change).max(), 1)
-            root[:rank, :rank] = symmetric.root_of((now + change)[:rank, :rank], negligible)
-            turn = change[rank:, :rank] @ (np.eye(rank) + change[:rank, :rank])  # to second order, as in `_bending`
-            root[rank:, :rank] = np.linalg.lstsq(root[:rank, :rank], turn.T, rcond=None)[0].T
+            blocks = [symmetric.root_of((now + change)[part, part], negligible) for part in (leading, rest)]
+            root = symmetric.block_diagonal(blocks)
+            turn = change[rest, leading] @ (np.eye(split) + change[leading, leading])  # as `_bending` has it
+            root[rest, leading] = np.linalg.lstsq(blocks[0], turn.T, rcond=None)[0].T
             roots.append(axes @ root)
         return roots
 
 
-def _bending(gradients: Sequence[np.ndarray], ranks: Sequence[int]) -> np.ndarray:
-    """Return what the Hessian gains by being taken in T⁻¹, in the leading axes of these ranks.
+def _split_of(shares: np.ndarray) -> int:
+    """Return how many axes lead a near step: those with any variance, or else those that make most of their T.
+
+    To a large site, a covariance with one dominant axis is nearly singular. Its valley curves as the boundary does.
+    """
+    if not shares.all():
+        return int(np.count_nonzero(shares))
+    return int(np.count_nonzero(shares > _DOMINANT)) or len(shares)
+
+
+def _on_diagonal(matrix: np.ndarray, split: int) -> np.ndarray:
+    """Return the matrix with zeros beside the two blocks on its diagonal."""
+    return symmetric.block_diagonal([matrix[:split, :split], matrix[split:, split:]])
+
+
+def _bending(gradients: Sequence[np.ndarray], splits: Sequence[int]) -> np.ndarray:
+    """Return what the Hessian gains by being taken in T⁻¹, but for the square of a turn.
 
     As T⁻¹ falls by D, T rises by D + D² and so on.
     """
     blocks = []
-    for gradient, rank in zip(gradients, ranks, strict=True):
-        leading = np.diag(np.arange(len(gradient)) < rank)
-        blocks.append(2 * symmetric.sandwiching(gradient, leading))
+    for gradient, split in zip(gradients, splits, strict=True):
+        leading = np.diag(np.arange(len(gradient)) < split).astype(float)
+        rest = np.eye(len(gradient)) - leading
+        of_rest = rest @ gradient @ rest
+        blocks.append(2 * (symmetric.sandwiching(gradient - of_rest, leading) + symmetric.sandwiching(of_rest, rest)))
     return symmetric.block_diagonal(blocks)
 
 
