@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from dsml_flower.families.links import LogitLink
 from dsml_flower.methods.regression.estimates import estimated
@@ -39,7 +39,7 @@ def _interval_of_sd(sd: float, variance_of_variance: float) -> tuple[float | Non
     df = 2 * sd**4 / variance_of_variance
     if df < _FEWEST_DF:
         return None, None
-    upper, lower = stats.chi2.ppf([1 - _TAIL, _TAIL], df)
+    upper, lower = special.chdtri(df, [_TAIL, 1 - _TAIL])
     return sd * math.sqrt(df / upper), sd * math.sqrt(df / lower)
 
 
@@ -118,7 +118,7 @@ def prediction_intervals(
             if name not in fixed:
                 continue
             centre, error = fixed[name]
-            reach = float(stats.t.ppf(1 - _TAIL, df)) * math.sqrt(variance + error**2)
+            reach = float(special.stdtrit(df, 1 - _TAIL)) * math.sqrt(variance + error**2)
             figures = [centre, centre - reach, centre + reach]
             if solution.terms.schema.family.has_ratios:
                 figures = [math.exp(min(figure, _MAX_LOG_RATIO)) for figure in figures]

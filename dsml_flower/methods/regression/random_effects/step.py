@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.mixed.cautions import on_approximation
 from dsml_flower.methods.regression.mixed.results import RandomEffects
 from dsml_flower.methods.regression.random_effects.census import require_suited_groups
 from dsml_flower.methods.regression.random_effects.contents import Groups, MixedModel, SiteEffect
@@ -46,6 +47,7 @@ class RandomEffectsStep(Step):
             addition.warnings = [
                 _on_few_groups(groups) for groups in section.model.groups if groups.groups < _FEW_GROUPS
             ]
+            addition.warnings += on_approximation(solved.solution, random)
         return addition
 
 
