@@ -17,7 +17,7 @@ from dsml_flower.study.settings import EVALUATE, Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable_file, write_atomically
 from dsml_flower.support.setting_names import spelled
-from dsml_flower.support.text import counted, listed, printable
+from dsml_flower.support.text import counted, listed, printable, quoted
 
 if TYPE_CHECKING:
     from dsml_flower.models.applying import Prepared
@@ -89,7 +89,18 @@ def predict(
         write_atomically({out: content})
         click.echo(printable(f"Wrote {counted(len(prepared.X), 'prediction')} to {out}"), err=True)
     click.echo(printable(f"The model predicts {schema.outcome.in_words(schema.options)}."), err=True)
+    if risks.columns:
+        click.echo(printable(_what_risks_are(schema)), err=True)
     _tell(warnings, [*notes, *prepared.notes, *risks.notes])
+
+
+def _what_risks_are(schema: "Schema") -> str:
+    options = schema.options
+    risk = "cumulative incidence" if options.competing else "chance"
+    sentence = f"Each column risk_T is the {risk} of the event by that time"
+    if options.entry is None:
+        return f"{sentence}."
+    return f"{sentence}, for a patient who is followed from the origin, and not from the row's {quoted(options.entry)}."
 
 
 @click.command()

@@ -55,8 +55,8 @@ def modelled(follow_up: FollowUp, hazard: str) -> str:
 
 def summary(follow_up: FollowUp) -> str:
     """Return the summary's sentence on the event, the censored values and any counts that may be given."""
-    competing = f" {_either(follow_up.competing)} is a competing event," if follow_up.competing else ""
-    meaning = f"The event is {event(follow_up)},{competing} and {_censored(follow_up)} is censored{_recoded(follow_up)}"
+    competing = f"; the competing event is {_either(follow_up.competing)};" if follow_up.competing else ","
+    meaning = f"The event is {event(follow_up)}{competing} and {_censored(follow_up)} is censored{_recoded(follow_up)}"
     has_counts = follow_up.rows is not None or follow_up.events is not None
     sentences = [f"{meaning}: {_size(follow_up, 'row')}, {_events(follow_up)}." if has_counts else f"{meaning}."]
     if follow_up.entry is not None:
@@ -68,9 +68,9 @@ def summary(follow_up: FollowUp) -> str:
 
 def methods(follow_up: FollowUp) -> str:
     """Return the sentences for the methods paragraph of a survival model."""
-    competing = f" {_either(follow_up.competing)} was a competing event," if follow_up.competing else ""
+    competing = f"; the competing event was {_either(follow_up.competing)};" if follow_up.competing else ","
     sentences = [
-        f"The event was {follow_up.status} = {_either(follow_up.event)},{competing} and {_censored(follow_up)} "
+        f"The event was {follow_up.status} = {_either(follow_up.event)}{competing} and {_censored(follow_up)} "
         f"counted as censored{_recoded(follow_up)}.",
         f"Follow-up was measured by {follow_up.time}, in {_size(follow_up, 'record')} with {_events(follow_up)}.",
     ]

@@ -33,7 +33,9 @@ def describe(sites: Federation, times: Sequence[float]) -> Findings:
     findings = Findings()
     if survival is not None:
         lines = [*table.table1, *survival.lines]
-        table = replace(table, table1=lines, survival=survival.curves, comparison=survival.comparison)
+        table = replace(
+            table, table1=lines, survival=survival.curves, drawn=survival.drawn, comparison=survival.comparison
+        )
         findings.warnings.extend(survival.warnings)
         findings.notes.extend(survival.notes)
     findings.sections.append(table)

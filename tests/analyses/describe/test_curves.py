@@ -1,6 +1,7 @@
 """The log-rank test, late entry and cumulative incidence, against the answers of curves_answers.R."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,39 @@ def test_the_curves_are_survfits(name, settings, policy):
         )
         # R gives the number at risk at the next exit, which counts any who enter before it.
         np.testing.assert_allclose(ours.at_risk[shared], expected.at_risk[shared], atol=8 if policy else 3)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "settings"),
+    [
+        ((90, 40, 20), {}),
+        pytest.param((200, 100, 100), {}, marks=pytest.mark.slow),
+        pytest.param((200, 100, 100), {"entry": "joined"}, marks=pytest.mark.slow),
+    ],
+)
+def test_a_small_group_keeps_its_incidence_within_a_stated_margin(sizes, settings):
+    rows = follow_ups(sizes)
+    settings = settings | COMPETING | {"times": [200, 400, 600, 800, 1000]}
+    result = described(rows, policy=ON_TOTALS, **settings)
+    (curve,) = result.report["survival"]
+    (exact,) = described(rows, policy=None, **settings).report["survival"]
+    margin = np.array(curve["incidence_margin"])
+    assert curve["times"] == exact["times"] and "incidence_margin" not in exact
+    assert np.all(np.abs(np.subtract(curve["incidence"], exact["incidence"])) <= margin) and margin.max() < 0.05
+    assert np.all(curve["incidence_high"] >= curve["incidence"] + margin)
+    assert not {1, 2, 3, 4} & set(np.diff(curve["events"]))
+    assert f"±{100 * margin[-1]:.1f}" in str(result)
+
+
+def test_a_few_times_get_intervals_and_do_not_thin_the_plot(tmp_path):
+    result = described(ROWS, times=[365, 9999])
+    (curve,) = result.report["survival"]
+    assert curve["times"] == [0, 365]
+    assert f"{100 * curve['low'][1]:.1f} to {100 * curve['high'][1]:.1f}" in str(result)
+    assert any("outside the follow-up" in note for note in result.report["notes"])
+    result.save(tmp_path)
+    n_drawn = re.search(r"Kaplan-Meier estimates at (\d+) times", (tmp_path / "report.html").read_text())
+    assert int(n_drawn[1]) > 20
 
 
 def test_an_incidence_and_its_numbers_at_risk_are_exact_for_whole_months():

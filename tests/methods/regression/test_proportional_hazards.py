@@ -49,7 +49,7 @@ def test_the_statistics_are_those_of_cox_zph(name, settings):
 def test_episodes_are_tested_as_in_r_and_the_assumption_is_stated():
     run = fitted(episodes(ROWS), formula="event ~ sex + treated", entry="begun", group="patient", **MASKED_ON_TOTALS)
     assert_as_in_r(run.report, "episodes", 0.05)
-    assert "assumes independent rows" in " ".join(str(run).split())
+    assert "ignores clusters and sampling weights" in " ".join(str(run).split())
 
 
 @SLOW

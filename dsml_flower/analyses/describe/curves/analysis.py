@@ -19,6 +19,7 @@ from dsml_flower.support.notices import Notice
 
 class SurvivalFindings(NamedTuple):
     curves: list[Survival]
+    drawn: list[Survival]
     comparison: Comparison | None  # None without groups to compare
     lines: list[Statistic]  # of the table
     notes: list[Notice]
@@ -45,8 +46,9 @@ def survival_analysis(sites: Federation, counts: Counts, times: Sequence[float])
     curves, *comparisons = sites.together([(sites.schema, job) for job in jobs])
     return SurvivalFindings(
         curves=curves.curves,
+        drawn=curves.drawn,
         comparison=comparisons[0] if comparisons else None,
         lines=list(curves.statistics()),
-        notes=list(curves.notes()),
-        warnings=list(curves.warnings()),
+        notes=list(curves.remarks.notes(curves.curves)),
+        warnings=list(curves.remarks.warnings(curves.curves, list(map(counts.name, groups)))),
     )

@@ -11,6 +11,7 @@ from dsml_flower.analyses.describe.curves.kaplan_meier import USUAL_INTERVALS, C
 from dsml_flower.analyses.describe.layout import OVERALL
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.tables.design import ROUNDING_NOISE
 from dsml_flower.tables.options import ColumnOptions
 
 # A study with events enough to fill it has a grid that is so many times finer and longer than the usual one.
@@ -23,6 +24,7 @@ _REACH_IN_SDS = 3  # The usual grid ends so far above the mean time.
 class Timing(NamedTuple):
     grid: FineGrid | CoarseGrid
     wanted: np.ndarray  # among the grid's times
+    usual: np.ndarray  # likewise: those that are wanted if the user gives none
     moved_times: bool = False  # Some of the user's times were off the grid.
 
 
@@ -34,14 +36,15 @@ def choose_timing(counts: Counts, stated: Stated, times: Sequence[float]) -> Tim
     usual = round_times(end)
     if not WHOLE_STEPS.applies(counts.policy) and not counts.sites_have_own_rules:
         wanted = np.union1d(0.0, times) if times else usual
-        return Timing(FineGrid(wanted, usual, time.mean, options.entry is not None), wanted)
+        is_wanted = np.isclose(usual[:, None], wanted, rtol=2 * ROUNDING_NOISE, atol=0).any(axis=1)
+        all_times = np.union1d(wanted, usual[~is_wanted])
+        return Timing(FineGrid(all_times, usual, time.mean, options.entry is not None), wanted, usual)
 
     # Sites with rules of their own make their steps themselves, whatever the grid, so the default will do.
     policy = counts.policy if WHOLE_STEPS.applies(counts.policy) else Policy()
     intervals = WHOLE_STEPS.intervals(stated.events.low[OVERALL] + stated.competing.low[OVERALL], policy)
-    # The events are counted between the `points`.
-    wanted = round_times(end, min(intervals, USUAL_INTERVALS))
-    points = wanted
+    shown = round_times(end, min(intervals, USUAL_INTERVALS))
+    points = shown  # The events are counted between these.
     n_filled = float(len(usual))
     if options.entry is not None and not time.constant:  # On a scale of age, the first intervals have no event.
         n_filled *= min(2 * _REACH_IN_SDS * time.scale / end, 1)
@@ -49,8 +52,9 @@ def choose_timing(counts: Counts, stated: Stated, times: Sequence[float]) -> Tim
     if finer > 1:
         decimals = 1 - math.floor(math.log10(usual[1]))
         points = np.round(usual[1] / finer * np.arange(finer * _LONGER * len(usual)), decimals)
-    wanted = _nearest_points(points, np.array(times) if times else wanted)
-    return Timing(CoarseGrid(points, time.mean), wanted, moved_times=not np.isin(times, wanted).all())
+    shown = _nearest_points(points, shown)
+    wanted = _nearest_points(points, np.array(times)) if times else shown
+    return Timing(CoarseGrid(points, time.mean), wanted, shown, moved_times=not np.isin(times, wanted).all())
 
 
 def _times_finer(room: float, options: ColumnOptions) -> int:

@@ -12,9 +12,10 @@ import numpy as np
 
 from dsml_flower.analyses.describe.counts import Counts
 from dsml_flower.analyses.describe.curves.grids import choose_timing
-from dsml_flower.analyses.describe.curves.kaplan_meier import CoarseGrid, Estimates
+from dsml_flower.analyses.describe.curves.kaplan_meier import Estimates
 from dsml_flower.analyses.describe.curves.messages import CountTimes
-from dsml_flower.analyses.describe.curves.rounding import MAX_ERROR_OF_INCIDENCE, MAX_SHIFT, Rounding
+from dsml_flower.analyses.describe.curves.notices import Remarks
+from dsml_flower.analyses.describe.curves.rounding import Rounded, Rounding
 from dsml_flower.analyses.describe.layout import OVERALL, states_follow_up_of_all
 from dsml_flower.analyses.describe.measurements import Figures
 from dsml_flower.analyses.describe.report.contents import Statistic, Survival
@@ -22,8 +23,7 @@ from dsml_flower.analyses.describe.table import statistic_line
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
-from dsml_flower.support.notices import Notice
-from dsml_flower.support.text import listed, quoted
+from dsml_flower.support.text import quoted
 from dsml_flower.tables.checks.survival_status import values_meaning
 from dsml_flower.tables.outcome import EVENT
 
@@ -41,14 +41,16 @@ class Plan(NamedTuple):
 
 
 class Curves:
-    """The curve of each group that may have one, with the notes and lines that go with them."""
+    """The curve of each group that may have one, with the remarks and lines that go with them."""
 
     def __init__(self, sites: Federation, counts: Counts, plan: Plan, times: Sequence[float]) -> None:
         """Ask the sites for their counts by time, round the totals as the policy requires, and draw the curves."""
         self._counts = counts
         self._options = sites.schema.options
         self._groups, self._allowed, self._stated, self._step, self._rows_are_dependent = plan
-        self._grid, self._wanted, self._moved_times = choose_timing(counts, plan.stated, times)
+        self._timing = choose_timing(counts, plan.stated, times)
+        self._grid = self._timing.grid
+        self._times_were_asked = bool(times)
         self._rounding = Rounding(
             plan.step, counts.sites_with_own_rules, self._options.entry is not None, bool(self._options.competing)
         )
@@ -58,9 +60,8 @@ class Curves:
         coarse = WHOLE_STEPS.coarsened(list(counted.values()), plan.stated.at(list(counted)), plan.step)
 
         self.curves: list[Survival] = []
-        self._too_rough: list[int] = []  # the groups whose curves end early for it, or have no estimate at all
-        self._skips_times = False
-        self._begin_with_few: list[str] = []
+        self.drawn: list[Survival] = []  # The same at the usual times too, since a few would make a poor plot.
+        self.remarks = Remarks(self._options, self._timing, self._rounding, plan.rows_are_dependent)
         self._followed = np.full(len(counts.rows), np.nan)
         self._events = np.full(len(counts.rows), np.nan)
         for group, shown in zip(counted, coarse, strict=True):
@@ -108,62 +109,66 @@ class Curves:
 
     def _add_curve(self, group: int, shown: Times, counted: Times) -> None:
         """Add a group's curve, if any of it may be given. `shown` is `counted` after rounding."""
-        unrounded = self._grid.estimates(counted)
-        estimates = self._rounding.sharpened(self._grid.estimates(shown), unrounded, shown)
+        estimates = self._grid.estimates(shown)
         if self._rounding.has_entry:
             estimates = estimates._replace(at_risk=WHOLE_STEPS.whole(estimates.at_risk, self._step))
         is_followed = (estimates.at_risk > 0) & self._has_its_events(group, estimates, shown, counted)
-        is_rough = is_followed & self._rounding.is_rough(estimates, shown)
-        is_off = is_followed & ~is_rough & self._rounding.is_off(estimates, unrounded)
-        time_indices = self._times_given(group, is_followed, is_rough, is_off)
-        if len(time_indices) == 0:
+        rounded = self._rounding.judge(estimates, self._grid.estimates(counted), shown, is_followed)
+
+        name = self._counts.name(group)
+        times = self._grid.times
+        is_wanted = np.isin(times, self._timing.wanted)
+        is_given = _with_stand_ins(rounded, is_wanted)
+        lacks_times = np.any(is_wanted & is_followed & ~rounded.is_usable)
+        has_only_a_start = lacks_times and not is_given[times > 0].any()
+        if has_only_a_start or np.any(is_wanted & rounded.is_rough):
+            self.remarks.too_rough.append(name)
+        if has_only_a_start or not is_given.any():
             return
+        if np.any(is_wanted & rounded.is_off):
+            self.remarks.skip_times.append(name)
+        if self._times_were_asked and np.any(is_wanted & ~is_followed & (times > 0)):
+            self.remarks.not_followed.append(name)
         peak = estimates.at_risk.argmax()
         if self._rounding.has_entry and estimates.fewest_exposed[peak] < min(_FEW_EXPOSED, estimates.at_risk[peak] / 2):
-            self._begin_with_few.append(self._counts.name(group))
+            self.remarks.begin_with_few.append(name)
 
-        estimates = estimates.at(time_indices)
         self._record_exact_totals(group, shown, counted)
-        low, high = self._limits(estimates.interval())
+        is_drawn = is_given | _with_stand_ins(rounded, np.isin(times, self._timing.usual))
+        self.curves.append(self._curve(group, rounded, shown, is_given))
+        self.drawn.append(self._curve(group, rounded, shown, is_drawn))
+
+    def _curve(self, group: int, rounded: Rounded, shown: Times, is_given: np.ndarray) -> Survival:
+        """Return a group's curve at the chosen times of the grid."""
+
+        def given(values: np.ndarray) -> list[float]:
+            return np.round(values[is_given], 15).tolist()
+
+        def limits(low: np.ndarray, high: np.ndarray) -> tuple[list[float], list[float]]:
+            return ([], []) if self._rows_are_dependent else (given(low), given(high))
+
+        estimates = rounded.estimates
+        low, high = limits(*estimates.interval())
         curve = Survival(
             group=self._counts.name(group),
-            times=self._grid.times[time_indices].tolist(),
-            survival=_as_list(estimates.survival),
+            times=self._grid.times[is_given].tolist(),
+            survival=given(estimates.survival),
             low=low,
             high=high,
-            at_risk=estimates.at_risk.astype(int).tolist(),
-            events=estimates.events.astype(int).tolist(),
+            at_risk=estimates.at_risk[is_given].astype(int).tolist(),
+            events=estimates.events[is_given].astype(int).tolist(),
             rows=int(shown.n_rows if np.isnan(self._followed[group]) else self._followed[group]),
             all_events=None if np.isnan(self._events[group]) else int(self._events[group]),
         )
-        if self._rounding.has_competing:
-            low, high = self._limits(estimates.incidence_interval())
-            curve = curve._replace(incidence=_as_list(estimates.incidence), incidence_low=low, incidence_high=high)
-        self.curves.append(curve)
-
-    def _limits(self, interval: tuple[np.ndarray, np.ndarray]) -> tuple[list[float], list[float]]:
-        low, high = interval
-        return ([], []) if self._rows_are_dependent else (_as_list(low), _as_list(high))
-
-    def _times_given(self, group: int, is_followed: np.ndarray, is_rough: np.ndarray, is_off: np.ndarray) -> np.ndarray:
-        """Return the places on the grid at which a curve is given, and note why it lacks any that were wanted."""
-        times = self._grid.times
-        is_usable = is_followed & ~is_rough & ~is_off
-        is_wanted = np.isin(times, self._wanted)
-        is_given = is_wanted & is_usable
-        stand_ins = np.flatnonzero(is_usable & (times > 0))
-        for index in np.flatnonzero(is_wanted & is_off):
-            self._skips_times = True
-            if len(stand_ins):
-                is_given[stand_ins[np.abs(stand_ins - index).argmin()]] = True
-
-        lacks_times = np.any(is_wanted & (is_rough | is_off))
-        if lacks_times and not is_given[times > 0].any():  # The start alone is no curve.
-            self._too_rough.append(group)
-            return np.empty(0, int)
-        if np.any(is_wanted & is_rough):
-            self._too_rough.append(group)
-        return np.flatnonzero(is_given)
+        if not self._rounding.has_competing:
+            return curve
+        low, high = limits(*rounded.incidence_interval())
+        return curve._replace(
+            incidence=given(estimates.incidence),
+            incidence_low=low,
+            incidence_high=high,
+            incidence_margin=None if rounded.margin is None else given(rounded.margin),
+        )
 
     def _has_its_events(self, group: int, estimates: Estimates, shown: Times, counted: Times) -> np.ndarray:
         """Flag the times before a curve runs out of events, where Table 1 states their number only roughly."""
@@ -194,78 +199,6 @@ class Curves:
         if self._tells_all_events(group, shown, counted):
             self._events[group] = shown.events.sum()
 
-    def notes(self) -> Iterator[Notice]:
-        """Yield notes on what the policy and the rows have done to the curves."""
-        if not self.curves:
-            return
-        if isinstance(self._grid, CoarseGrid):
-            yield self._note_on_the_grid()
-        if self._too_rough:
-            what = "leaves out the times at which" if self._rounding.has_entry else "ends where"
-            yield Notice.general(
-                f"A curve {what} so few are at risk that this rounding could move it by over {_in_points(MAX_SHIFT)}."
-            )
-        if self._skips_times:
-            yield Notice.general(
-                "A time is left out, and the nearest other is given, where this rounding may have moved the estimate "
-                f"by over {_in_points(self._tolerance)}."
-            )
-        if self._rows_are_dependent:
-            yield Notice.general(
-                "The curves count rows, and have no intervals: a patient's rows are not independent if they overlap in "
-                "time, or follow an event."
-            )
-
-    @property
-    def _tolerance(self) -> float:
-        """The largest error of what the curves show."""
-        is_held_closer = self._rounding.has_competing and self._rounding.knows_the_error
-        return MAX_ERROR_OF_INCIDENCE if is_held_closer else MAX_SHIFT
-
-    def _note_on_the_grid(self) -> Notice:
-        """Return the note on how a policy coarsens the curves."""
-        points = self._grid.times
-        note = f"Under the sites' policy, the curves are known only at multiples of {points[1]:,.10g}"
-        if self._moved_times:
-            note += f" up to {points[-1]:,.10g}. Each of ⟦times⟧ was moved to the nearest, and the figures hold there"
-        counted = "entries, events and censored times" if self._rounding.has_entry else "events and censored times"
-        if self._counts.sites_have_own_rules:
-            rounding = f"Each site rounds its {counted} so far to whole steps of min-group-rows patients"
-        else:
-            rounding = f"The {counted} so far are rounded to steps of at least {self._step}"
-        return Notice.general(f"{note}. {rounding}. The number at risk is that after a time's events.")
-
-    def warnings(self) -> Iterator[Notice]:
-        """Yield warnings of groups without a curve, of curves without an event, and of unsteady beginnings."""
-        drawn = [curve.group for curve in self.curves]
-        lacking = [group for group in self._groups if self._counts.name(group) not in drawn]
-        disclosive = [self._counts.name(group) for group in lacking if group not in self._too_rough]
-        rough = [self._counts.name(group) for group in lacking if group in self._too_rough]
-        if disclosive:
-            yield Notice.general(
-                f"There is no survival curve for {listed(disclosive)}: it could give a small count away."
-            )
-        if rough:
-            yield Notice.general(
-                f"There is no survival curve for {listed(rough)}: so few are at risk that the rounding of the "
-                f"counts (min-group-rows) could move it by over {_in_points(self._tolerance)}.{self._advice_on_entry()}"
-            )
-        if self.curves and not any(curve.events[-1] or curve.all_events for curve in self.curves):
-            yield Notice.general(
-                f"The curves show no event. Check ⟦positive⟧ against {quoted(self._options.label or '')}."
-            )
-        if self._begin_with_few:
-            yield Notice.general(
-                f"In {listed(self._begin_with_few)}, events came while few patients had entered, so the whole curve is "
-                f"unsteady.{self._advice_on_entry()}"
-            )
-
-    def _advice_on_entry(self) -> str:
-        if not self._rounding.has_entry:
-            return ""
-        time = quoted(self._options.time or "")
-        return f" To begin when more have entered, keep the rows whose {time} is beyond that time (⟦where⟧)."
-
     def statistics(self) -> Iterator[Statistic]:
         """Yield the table's lines of the rows and the events behind each curve, and behind all of them."""
         counts = self._counts
@@ -287,9 +220,11 @@ class Curves:
         yield statistic_line(counts, status.name, level, "events", event_figures)
 
 
-def _as_list(estimates: np.ndarray) -> list[float]:
-    return np.round(estimates, 15).tolist()
-
-
-def _in_points(share: float) -> str:
-    return f"{100 * share:g} percentage points"
+def _with_stand_ins(rounded: Rounded, is_wanted: np.ndarray) -> np.ndarray:
+    """Flag the wanted times that may be given and, for each that is off, the nearest other that may."""
+    is_given = is_wanted & rounded.is_usable
+    stand_ins = 1 + np.flatnonzero(rounded.is_usable[1:])  # Time 0 stands in for none.
+    if len(stand_ins):
+        for index in np.flatnonzero(is_wanted & rounded.is_off):
+            is_given[stand_ins[np.abs(stand_ins - index).argmin()]] = True
+    return is_given

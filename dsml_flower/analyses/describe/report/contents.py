@@ -44,6 +44,7 @@ class Survival(NamedTuple):
     incidence: list[float] | None = None
     incidence_low: list[float] | None = None
     incidence_high: list[float] | None = None
+    incidence_margin: list[float] | None = None  # how far a policy's rounding may have moved it, if not held close
 
 
 class LogRank(NamedTuple):

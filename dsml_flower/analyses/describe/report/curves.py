@@ -43,10 +43,9 @@ def title(curves: list[Survival]) -> str:
 
 def as_keys(curve: Survival) -> dict[str, Any]:
     """Return a curve as report.json has it. Only under competing events does it have an incidence."""
-    keys = curve._asdict()
-    if curve.incidence is None:
-        del keys["incidence"], keys["incidence_low"], keys["incidence_high"]
-    return keys
+    return {
+        name: value for name, value in curve._asdict().items() if value is not None or not name.startswith("incidence")
+    }
 
 
 def plot(curves: list[Survival], time_column: str) -> Plot:
@@ -83,50 +82,67 @@ def _steps(times: Sequence[float], heights: Sequence[float]) -> list[tuple[float
 
 
 def table(curves: list[Survival]) -> Grid:
-    """Return the estimates and the numbers at risk: at every time if they are few, or at as many as fit a screen."""
+    """Return the estimates, their intervals and the numbers at risk."""
+    return _table_at(curves, _tabulated_times(curves), with_intervals=True)
+
+
+def table_for_screen(curves: list[Survival]) -> Grid:
+    """Return that table, without the intervals if they would make it too wide."""
+    grid = table(curves)
+    return grid if grid.width <= SCREEN_WIDTH else _table_at(curves, _tabulated_times(curves))
+
+
+def _tabulated_times(curves: list[Survival]) -> list[float]:
+    """Return every time if they are few, or as many as fit a screen."""
     times = _all_times(curves)
+    if len(times) <= _MAX_TIMES:
+        return times
     step = math.ceil(len(times) / _MAX_TIMES)
-    grid = _table_at(curves, times[::step])
-    while len(times) > _MAX_TIMES and grid.width > SCREEN_WIDTH and len(times[:: step + 1]) >= _FEWEST_TIMES:
+    while _table_at(curves, times[::step]).width > SCREEN_WIDTH and len(times[:: step + 1]) >= _FEWEST_TIMES:
         step += 1
-        grid = _table_at(curves, times[::step])
-    return grid
+    return times[::step]
 
 
 def _all_times(curves: list[Survival]) -> list[float]:
     return sorted({time for curve in curves for time in curve.times})
 
 
-def _table_at(curves: list[Survival], times: list[float]) -> Grid:
-    """Return two rows for each curve, its estimate and its number at risk, with a column for each time."""
+def _table_at(curves: list[Survival], times: list[float], with_intervals: bool = False) -> Grid:
+    """Return each curve's estimates and its numbers at risk, with a column for each time."""
     rows = []
     for curve in curves:
-        at_risk = "  at risk" if curve.all_events is None else f"  at risk ({counted(curve.all_events, 'event')})"
         shown = _shown(curve)
-        rows.append([f"{curve.group}, {shown.name}", *_cells(curve, shown.estimates, "{:.1%}", times)])
-        rows.append([at_risk, *_cells(curve, curve.at_risk, "{:,}", times)])
+        lines = {f"{curve.group}, {shown.name}": [f"{estimate:.1%}" for estimate in shown.estimates]}
+        if with_intervals and shown.low:
+            lines["  95% CI"] = list(map(_interval, shown.low, shown.high))
+        if curve.incidence_margin:
+            lines["  rounding"] = [f"±{100 * margin:.1f}" if margin else "" for margin in curve.incidence_margin]
+        at_risk = "  at risk" if curve.all_events is None else f"  at risk ({counted(curve.all_events, 'event')})"
+        lines[at_risk] = [f"{number:,}" for number in curve.at_risk]
+        for name, cells in lines.items():
+            by_time = dict(zip(curve.times, cells, strict=True))
+            rows.append([name, *(by_time.get(time, "") for time in times)])
     return Grid(["time", *(f"{time:,.10g}" for time in times)], rows)
 
 
-def _cells(curve: Survival, values: Sequence[float | None], pattern: str, times: list[float]) -> list[str]:
-    """Return a curve's values at these times. A cell is empty where the curve has none."""
-    by_time = dict(zip(curve.times, values, strict=True))
-    return [pattern.format(by_time[time]) if time in by_time else "" for time in times]
+def _interval(low: float, high: float) -> str:
+    """Return the limits in percentage points. Before any event there are none."""
+    return f"{100 * low:.1f} to {100 * high:.1f}" if low < high else ""
 
 
 def footnote(curves: list[Survival]) -> str:
-    """Return the sentence that says at which times the curves are known. Many even times are given as a range."""
+    """Return the sentence that says at which times the curves are drawn. Many even times are given as a range."""
     times = _all_times(curves)
     if len(times) > _FEWEST_TIMES and all(math.isclose(time, step * times[1]) for step, time in enumerate(times)):
-        which = f"0 to {times[-1]:.10g}, in steps of {times[1]:.10g}"
+        which = f"the times 0 to {times[-1]:.10g}, in steps of {times[1]:.10g}"
     elif len(times) > 2 * _MAX_TIMES:
-        which = f"that report.json lists, from {times[0]:.10g} to {times[-1]:.10g}"
+        which = f"{len(times):,} times from {times[0]:.10g} to {times[-1]:.10g}"
     else:
-        which = ", ".join(f"{time:.10g}" for time in times)
+        which = "the times " + ", ".join(f"{time:.10g}" for time in times)
     intervals = ", with pointwise 95% intervals" if curves[0].low else ""
     if _are_of_incidence(curves):
-        return f"Aalen-Johansen estimates at the times {which}{intervals}. They allow for the competing events."
-    return f"Kaplan-Meier estimates at the times {which}{intervals}."
+        return f"The plot has Aalen-Johansen estimates at {which}{intervals}. They allow for competing events."
+    return f"The plot has Kaplan-Meier estimates at {which}{intervals}."
 
 
 def log_rank(comparison: Comparison) -> str:

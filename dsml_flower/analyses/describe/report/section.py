@@ -1,6 +1,7 @@
 """Table 1 and its survival curves, as a section of the report."""
 
 from collections.abc import Iterator
+from dataclasses import field
 from typing import Any
 
 from dsml_flower.analyses.describe.report import curves, words
@@ -20,6 +21,7 @@ class TableOne(Section, name="describe.TableOne"):
     table1: list[Statistic]
     survival: list[Survival]
     comparison: Comparison | None = None
+    drawn: list[Survival] = field(default_factory=list)  # the curves at the plot's times
 
     is_the_result = True
     replaces_keys = ("groups",)
@@ -27,7 +29,7 @@ class TableOne(Section, name="describe.TableOne"):
     def json(self) -> dict[str, Any]:
         keys = super().json()
         keys["survival"] = list(map(curves.as_keys, self.survival))
-        del keys["comparison"]
+        del keys["comparison"], keys["drawn"]
         if self.comparison is not None:
             keys["log_rank"] = self.comparison.test
             keys["log_rank_note"] = curves.log_rank(self.comparison)
@@ -43,7 +45,7 @@ class TableOne(Section, name="describe.TableOne"):
             grid, footnote = words.shortened(words.narrowed(grid))
         yield from in_parts(grid, footnote=footnote)
         if self.survival:
-            yield from in_parts(curves.table(self.survival), curves.title(self.survival))
+            yield from in_parts(curves.table_for_screen(self.survival), curves.title(self.survival))
         if self.comparison is not None:
             yield Sentences([curves.log_rank(self.comparison)])
 

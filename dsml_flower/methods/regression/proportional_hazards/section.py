@@ -55,6 +55,7 @@ class ProportionalHazardsSection(Section, name="regression.ProportionalHazards")
     time: str  # its column
     ratio_name: str
     errors_are_robust: bool
+    has_clusters_or_weights: bool  # The test does not allow for them, as robust errors do.
 
     def json(self) -> dict[str, Any]:
         return {"proportional_hazards": self.tests, "effects_over_time": self.effects}
@@ -69,7 +70,7 @@ class ProportionalHazardsSection(Section, name="regression.ProportionalHazards")
         overall = self.tests[-1]
         p = p_value(overall.p_value)
         p = p.replace("<", "< ") if p.startswith("<") else f"= {p}"
-        assuming = " (it is not robust, and assumes independent rows)" if self.errors_are_robust else ""
+        assuming = " (it ignores clusters and sampling weights)" if self.has_clusters_or_weights else ""
         yield Sentences([f"Test of proportional hazards: p {p} over all terms{assuming}."])
 
     def html(self, report: Report, place: Place) -> str:
@@ -83,7 +84,7 @@ class ProportionalHazardsSection(Section, name="regression.ProportionalHazards")
 
     def footnote(self) -> str:
         sentences = [f"A small p says that a term's {self.ratio_name} changes with time."]
-        if self.errors_are_robust:
+        if self.has_clusters_or_weights:
             sentences.append(_WITHOUT_A_SANDWICH)
         if self.withheld:
             sentences.append(f"It leaves out {listed(self.withheld)}, where a level has too few events.")

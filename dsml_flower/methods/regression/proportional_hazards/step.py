@@ -53,13 +53,15 @@ class CheckProportionalHazards(Step):
         tested = list(departures(trends, solution, periods))
         if not tested:
             return _untested("no term has an estimate that could change with time")
+        options = sites.schema.options
         section = ProportionalHazardsSection(
             tests=[departure.test for departure in tested],
             effects=list(effects_over_time(trends, solution, periods)),
             withheld=withheld,
-            time=sites.schema.options.time or "",
+            time=options.time or "",
             ratio_name=sites.schema.family.ratio_name or "",
             errors_are_robust=solution.has_sandwich,
+            has_clusters_or_weights=solution.has_sandwich and (options.group or options.weights) is not None,
         )
         return Addition(sections=[section], notes=_notes(withheld), warnings=_warnings(tested, sites))
 
