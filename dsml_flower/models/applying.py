@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.models.predictors import Predictor
+from dsml_flower.models.site_effects import MixedLinear
 from dsml_flower.support.notices import UNKNOWN_LEVEL
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted
 from dsml_flower.tables.checks.findings import file_warnings
@@ -16,8 +17,6 @@ from dsml_flower.tables.options import ColumnOptions, FileFormat
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 from dsml_flower.tables.typing.recodes import sites_in
-
-MEDIAN_BASELINE_NOTE = "The sites' median baseline was used. Choose one site's with ⟦site⟧."
 
 
 class Prepared(NamedTuple):
@@ -43,6 +42,13 @@ class Remarks:
 def baselines_of(predictor: Predictor) -> list[str]:
     """Return the sites for which the predictor has a baseline."""
     return predictor.plain.baseline_sites
+
+
+def note_without_site(predictor: Predictor) -> str:
+    """Say what stands in for a site's own baseline, where none was chosen."""
+    if isinstance(predictor.plain, MixedLinear):
+        return "The random effects were set to 0, as for a typical site. Choose one site's with ⟦site⟧."
+    return "The sites' median baseline was used. Choose one site's with ⟦site⟧."
 
 
 def sites_with_recodes(options: ColumnOptions) -> list[str]:
@@ -84,6 +90,8 @@ def prepare(
     remarks = Remarks()
     remarks.warnings += file_warnings(table.findings)
     remarks.warnings += _unused_setting_warnings(file_options, schema, table)
+    if baselines and site is None:
+        remarks.notes.append(note_without_site(predictor))
     _remark_on_site(remarks, schema.options, table, site, has_baselines=bool(baselines))
     _remark_on_baseline(remarks, predictor.plain)
     exposure = _usable_exposure(remarks, options, table)
@@ -118,8 +126,6 @@ def _remark_on_site(
     """Say what follows from naming no site, or one for which the model has no recodes."""
     recoded = sites_with_recodes(options) if options.site is None else []
     if site is None:
-        if has_baselines:
-            remarks.notes.append(MEDIAN_BASELINE_NOTE)
         if recoded and not table.origin.by_site:
             remarks.notes.append(
                 f"The recodes of {listed(recoded)} were not applied. For the file of such a site, use ⟦site⟧."

@@ -48,7 +48,7 @@ _SIGNS_OF_DAMAGE = (
 class _StoredSchema:
     """The schema as docs/model-file.md gives it. These names stay, whatever the code calls them."""
 
-    columns: Annotated[tuple[Feature, ...], Field(min_length=1, max_length=MAX_COLUMNS)]
+    columns: Annotated[tuple[Feature, ...], Field(max_length=MAX_COLUMNS)]
     classes: Annotated[tuple[str, ...], Field(max_length=MAX_CLASSES)]
     label: str
     text_labels: bool

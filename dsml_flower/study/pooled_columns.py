@@ -70,11 +70,11 @@ class PooledColumns:
                 feature = self._category(draft, job, has_gaps=bool(n_present < n_rows))
             if feature is not None:
                 features.append(feature)
-        if not features:
+        if not (features or self.schema.options.formulas().random):
             raise InputError("No column has values that the sites can use. Check ⟦missing⟧ and ⟦drop⟧.")
         # The variance of all cells of the matrix is what a kernel's gamma="scale" divides by.
         # In a row of the matrix, each feature that varies has a mean square of 1, and each category a sum of 1.
-        width = sum(feature.width for feature in features)
+        width = sum(feature.width for feature in features) or 1
         mean_square = sum(not feature.constant for feature in features) / width
         mean = sum(feature.levels is not None for feature in features) / width
         variance = mean_square - mean**2

@@ -39,7 +39,7 @@ ROUNDING_NOISE = 2.0**-22  # relative; what 32-bit storage can do to a number, w
 class Design:
     """The features that the sites have agreed, and the terms that make a matrix of them."""
 
-    features: Annotated[tuple[Feature, ...], Field(min_length=1, max_length=MAX_COLUMNS)]
+    features: Annotated[tuple[Feature, ...], Field(max_length=MAX_COLUMNS)]  # A mixed model may have none.
     order: tuple[str, ...]  # of an array's columns; empty where the sites' files differed
     variance: Positive  # of all cells of the pooled matrix, for gamma="scale"
     distinct_levels: tuple[str, ...] = ()  # the study's settings, which say how a cell finds its level

@@ -56,7 +56,7 @@ def read_like(
 
     columns = _feature_columns(features, wanted, sheet, marks, options)
 
-    row_index = wanted[needed[0]].series.index
+    row_index = next(iter((wanted or sheet.cells).values())).series.index
     kept = {name: list(map(_as_written, series.loc[row_index])) for name, series in as_written.items()}
     unmatched_settings = unmatched(sheet, wanted) + unmatched(sheet, wanted, by_site=True)
     counts: dict[str, Any] = sheet.rows_left_out

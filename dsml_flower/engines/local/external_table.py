@@ -132,7 +132,7 @@ class _Reader:
         return [SiteTable(site_among(name, self.sites), rows) for name, rows in tables.items()]
 
     def note_on_unplaced(self, n_rows: int) -> str:
-        return "Rows that named no site in a ⟦site_column⟧ took the median baseline."
+        return "Rows that named no site in a ⟦site_column⟧ took a typical site's baseline."
 
     def require_same_condition(self, table: Table) -> None:
         """Refuse a file with other codes or units, in which the study's condition would choose other patients."""
@@ -202,7 +202,7 @@ class _ClassesReader(_Reader):
         return [SiteTable(site, table.take(np.flatnonzero(site_of_row == site))) for site in dict.fromkeys(site_of_row)]
 
     def note_on_unplaced(self, n_rows: int) -> str:
-        return f"{counted(n_rows, 'row')} named no site in a ⟦site_column⟧, and took the median baseline."
+        return f"{counted(n_rows, 'row')} named no site in a ⟦site_column⟧, and took a typical site's baseline."
 
     def _cells(self, site: str, source: Any, columns: tuple[str, ...]) -> dict[str, list[str]]:
         """Return the text of some columns that are not the model's, in the rows that have a label."""

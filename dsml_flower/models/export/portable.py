@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dsml_flower.models.applying import MEDIAN_BASELINE_NOTE, baselines_of, sites_with_recodes
+from dsml_flower.models.applying import baselines_of, note_without_site, sites_with_recodes
 from dsml_flower.models.predictors import Predictor
+from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, nearest, printable, quoted
 from dsml_flower.tables.names import column_key, level_key, site_among
 from dsml_flower.tables.new_rows import keeping_levels
@@ -73,6 +74,8 @@ class Portable(NamedTuple):
 def portable(schema: Schema, predictor: Predictor, site: str | None) -> Portable:
     """Fix the model to the baseline and the recodes of `site`, or of the site whose own copy it is."""
     schema = schema.for_prediction()
+    if not schema.design.width:
+        raise InputError("The model has no predictor, and so no input for an exported model to take.")
     options = schema.options
     baselines = baselines_of(predictor)
     recoded = sites_with_recodes(options)
@@ -84,7 +87,7 @@ def portable(schema: Schema, predictor: Predictor, site: str | None) -> Portable
 
     notes = []
     if baselines and site is None:
-        notes.append(MEDIAN_BASELINE_NOTE)
+        notes.append(note_without_site(predictor))
     if recoded and not chosen_site:
         notes.append(f"The recodes of {listed(recoded)} are left out. For such a site's files, use ⟦site⟧.")
     if site is not None and chosen_site not in known_sites:

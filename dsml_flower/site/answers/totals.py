@@ -95,7 +95,7 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
         value_sums=sums,
         value_squares=squares,
         squares_within_sites=squares_within,
-        present=NO_SMALL_COUNTS.without_few(np.array(present), rows.min_cell).T,
+        present=NO_SMALL_COUNTS.without_few(np.reshape(present, shape[:2]), rows.min_cell).T,
         class_rows=CLASSES_OF_ENOUGH_PATIENTS.told(class_rows, table, y, rows.min_cell),
         behind=lines.behind,
         varying=lines.varying,

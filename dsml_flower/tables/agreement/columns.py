@@ -206,7 +206,7 @@ class _Merge:
                 f"The categories make {width:,} columns, and the limit is {MAX_ENCODED_COLUMNS:,}. "
                 f"Leave out the widest, {quoted(widest)}, with ⟦drop⟧."
             )
-        if not features and not self.result.problems:
+        if not (features or self.result.problems or self.options.formulas().random):
             self.result.add_problem("No column has values that the sites can use. Check ⟦missing⟧ and ⟦drop⟧.")
 
     def _variance_of_all_cells(self, features: tuple[Feature, ...]) -> float:
@@ -214,6 +214,8 @@ class _Merge:
 
         A kernel's `gamma="scale"` divides by it.
         """
+        if not features:
+            return 1.0
         # Over the pooled matrix, a category has a single 1 in each row, and a number has mean 0 and variance 1.
         n_cells = self.n_rows * sum(feature.width for feature in features)
         total = self.n_rows * sum(feature.levels is not None for feature in features)

@@ -170,8 +170,10 @@ def parse_formulas(
             for name in variable.source.columns()
         }
         parsed = _Parser(as_numbers, (), site_column).parse(formula, against)
-    if parsed.model is not None and not parsed.model.terms:
-        beside = " A model needs one beside its random terms or strata." if parsed.random or parsed.strata else ""
+    if parsed.model is not None and not parsed.model.terms and not (parsed.random and parsed.model.intercept):
+        beside = " A model needs one beside its strata." if parsed.strata else ""
+        if parsed.random:
+            beside = " Beside its random terms, a model needs one or an intercept."
         raise InputError(f"⟦formula⟧ names no predictor.{beside}")
     return parsed
 

@@ -25,8 +25,10 @@ def effect_feature(schema: Schema) -> Feature:
     columns = set(map(column_key, named[0].columns if named else [name]))
     using_it = [feature for feature in predictors if columns.intersection(map(column_key, feature.columns))]
     if not using_it:
-        choices = [feature.name for feature in predictors]
-        raise InputError(f"⟦effect⟧ names {quoted(name)}, which is no predictor of the model.{nearest(name, choices)}")
+        hint = nearest(name, [feature.name for feature in predictors])
+        if "=" in name:
+            hint = " Name the column alone. Each of its levels is set against the ⟦reference⟧."
+        raise InputError(f"⟦effect⟧ names {quoted(name)}, which is no predictor of the model.{hint}")
     computed = [feature.name for feature in using_it if feature not in named[:1]]
     if computed:
         raise InputError(

@@ -110,7 +110,8 @@ class EffectsSection(Section, name="regression.Effects"):
             of_means = _Format.suiting(
                 [effect for effect in effects if effect.measure != "ratio"], factor, fewest_decimals
             )
-            rows = [self._row(level, measures, of_means, of_ratios) for level, measures in by_level.items()]
+            levels = sorted(by_level, key=lambda level: level != self.reference)
+            rows = [self._row(level, by_level[level], of_means, of_ratios) for level in levels]
             tables.append(Table(header, rows, self._title(output, report)))
         return tables
 

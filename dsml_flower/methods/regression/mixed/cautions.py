@@ -8,7 +8,7 @@ from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.mixed.results import RandomEffects
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.notices import Notice
-from dsml_flower.support.text import counted, listed, quoted
+from dsml_flower.support.text import counted, listed, printable, quoted
 from dsml_flower.tables.formula.grouping_terms import RandomTerm
 
 _FEW_ROWS = 10  # in the mean group
@@ -50,6 +50,27 @@ def require_bounded(terms: Sequence[RandomTerm], roots: Sequence[np.ndarray]) ->
         by_slopes = root[1:].T @ np.linalg.lstsq(root[1:].T, root[0], rcond=None)[0]
         if term.has_intercept and np.linalg.norm(root[0] - by_slopes) > _MAX_SD:
             raise unbounded_variance([term])
+
+
+def on_overdispersion(solution: Solution, random: RandomEffects) -> list[Notice]:
+    """Warn where counts vary more than the family and the random effects allow. No sandwich makes up for that."""
+    residual_df = max(solution.n_rows - solution.parameters, 1)
+    dispersion = random.pearson / residual_df
+    if not solution.terms.schema.family.dispersion_warnings(dispersion, random.deviance, residual_df):
+        return []
+    remedy = "Give each row an effect, by adding (1 | COL) with a column that numbers the rows, or fit"
+    patients = solution.terms.schema.design.random[-1].column
+    instead = "⟦site_intercepts=True⟧"
+    if patients is not None:  # Only one column can have random effects.
+        remedy = "Fit"
+        instead = f"⟦group={printable(patients)}⟧"
+    return [
+        Notice.general(
+            f"Even with the random effects, the counts vary {dispersion:.3g} times as much as the model allows, so "
+            f"these standard errors and p-values are too small. {remedy} ⟦family=negative-binomial⟧ with {instead} "
+            "in place of the random terms."
+        )
+    ]
 
 
 def on_approximation(solution: Solution, random: RandomEffects) -> list[Notice]:

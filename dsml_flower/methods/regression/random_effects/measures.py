@@ -12,35 +12,20 @@ from dsml_flower.methods.regression.estimates import estimated
 from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.mixed.results import Component, RandomEffects
 from dsml_flower.methods.regression.random_effects.contents import Correlation, Groups, PredictionInterval, Spread
-from dsml_flower.tables.formula.random_design import RANDOM_INTERCEPT, random_columns
+from dsml_flower.methods.regression.terms import Terms
+from dsml_flower.tables.formula.random_design import RandomColumn, random_columns
 from dsml_flower.tables.schema import Schema
 
 _TAIL = 0.025
 _LOGISTIC_VARIANCE = math.pi**2 / 3
-_FEWEST_DF = 1.0  # With fewer, a variance is under 1.4 standard errors from 0, and its upper limit is in the thousands.
 _MAX_LOG_RATIO = 700.0
 
 
 def spreads(random: RandomEffects, groups: list[Groups]) -> Iterator[Spread]:
-    """Yield each effect's SD. Its interval takes the variance for a multiple of chi-squared (Satterthwaite, 1946)."""
-    start = 0
+    scatters = iter(random.scatters)
     for component, described in zip(random.components, groups, strict=True):
-        rows, columns = np.tril_indices(len(component.names))
-        positions = start + np.flatnonzero(rows == columns)
-        start += len(rows)
-        for name, sd, position in zip(component.names, component.sds, positions, strict=True):
-            interval = _interval_of_sd(float(sd), float(random.parameter_covariance[position, position]))
-            yield Spread(described.group, name, float(sd), *interval)
-
-
-def _interval_of_sd(sd: float, variance_of_variance: float) -> tuple[float | None, float | None]:
-    if not (sd > 0 and variance_of_variance > 0):
-        return None, None
-    df = 2 * sd**4 / variance_of_variance
-    if df < _FEWEST_DF:
-        return None, None
-    upper, lower = special.chdtri(df, [_TAIL, 1 - _TAIL])
-    return sd * math.sqrt(df / upper), sd * math.sqrt(df / lower)
+        for name, sd in zip(component.names, component.sds.tolist(), strict=True):
+            yield Spread(described.group, name, sd, *next(scatters).interval_of_sd())
 
 
 def correlations(random: RandomEffects, groups: list[Groups]) -> Iterator[Correlation]:
@@ -57,7 +42,7 @@ def groups_of(solution: Solution, random: RandomEffects, n_sites: int) -> list[G
     variances = []
     for term, component in zip(schema.design.random, random.components, strict=True):
         columns = random_columns(term, schema.design, solution.terms.bases)
-        typical_row = np.array([_typical_value(column.feature, column.slot, schema) for column in columns])
+        typical_row = np.array([_typical_value(column, solution.terms) for column in columns])
         variances.append(max(float(typical_row @ component.covariance @ typical_row), 0.0))
     total = sum(variances) + residual_variance(schema, random)[1]
     return [
@@ -66,17 +51,22 @@ def groups_of(solution: Solution, random: RandomEffects, n_sites: int) -> list[G
             column=term.column,
             groups=n_sites if term.column is None else component.n_groups,
             is_singular=bool(component.is_singular),
-            icc=float(shared / total),
+            icc=float(shared / total) if component.n_groups < solution.n_rows else None,
         )
         for term, component, shared in zip(schema.design.random, random.components, np.cumsum(variances), strict=True)
     ]
 
 
-def _typical_value(feature: str | None, slot: int | None, schema: Schema) -> float:
+def _typical_value(column: RandomColumn, terms: Terms) -> float:
     """Return a random column's value for a row at the means and the reference levels."""
-    if feature is None:
+    if column.feature is None or _is_reference(column, terms):
         return 1.0
-    return schema.design.feature(feature).mean if slot is None else 0.0
+    return terms.schema.design.feature(column.feature).mean if column.slot is None else 0.0
+
+
+def _is_reference(column: RandomColumn, terms: Terms) -> bool:
+    """Return whether the column is a reference level's, which only a term without an intercept has."""
+    return column.slot == terms.bases.get(column.feature or "", 0)
 
 
 def residual_variance(schema: Schema, random: RandomEffects) -> tuple[str, float]:
@@ -112,9 +102,11 @@ def prediction_intervals(
         for line, value, error in zip(estimates.lines, estimates.values, estimates.errors, strict=True)
         if error > 0 and line.term
     }
-    for component, described in zip(random.components, groups, strict=True):
+    design = solution.terms.schema.design
+    for term, component, described in zip(design.random, random.components, groups, strict=True):
         df = described.groups - 2
-        for name, variance in _slope_variances(component):
+        columns = random_columns(term, design, solution.terms.bases)
+        for name, variance in _slope_variances(component, columns, solution.terms):
             if name not in fixed:
                 continue
             centre, error = fixed[name]
@@ -125,6 +117,13 @@ def prediction_intervals(
             yield PredictionInterval(described.group, name, figures[0], figures[1], figures[2], df)
 
 
-def _slope_variances(component: Component) -> list[tuple[str, float]]:
-    pairs = zip(component.names, component.covariance.diagonal().tolist(), strict=True)
-    return [(name, variance) for name, variance in pairs if name != RANDOM_INTERCEPT]
+def _slope_variances(component: Component, columns: list[RandomColumn], terms: Terms) -> Iterator[tuple[str, float]]:
+    """Yield each slope's name and variance. If a category keeps all its levels, each is set against its reference."""
+    references = {column.feature: place for place, column in enumerate(columns) if _is_reference(column, terms)}
+    for place, column in enumerate(columns):
+        if column.feature is None:
+            continue
+        contrast = np.eye(len(columns))[place]
+        if column.feature in references:
+            contrast[references[column.feature]] -= 1
+        yield column.name, max(float(contrast @ component.covariance @ contrast), 0.0)

@@ -43,9 +43,10 @@ def _require_suited_family(options: ColumnOptions) -> None:
     instead = "Use ⟦site_intercepts=True⟧ for the sites"
     if not family.has_intercept:
         instead = "Each site has its own baseline already. Use strata() for other groups"
-    raise InputError(
-        f"{_RANDOM_TERM} is for {suitable}, not {family.name}. {instead}, and ⟦group⟧ for a patient's rows."
-    )
+    remedy = f"{instead}, and ⟦group⟧ for a patient's rows."
+    if family.has_theta:
+        remedy += " Or fit ⟦family=poisson⟧, and add (1 | COL) with a column that numbers the rows."
+    raise InputError(f"{_RANDOM_TERM} is for {suitable}, not {family.name}. {remedy}")
 
 
 def _require_an_effect_for_each_patient(options: ColumnOptions) -> None:

@@ -15,7 +15,7 @@ from scipy import stats
 from dsml_flower import describe, evaluate, load_model, simulate
 from dsml_flower.strategies import Regression
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*baseline")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(baseline|random effects were set to 0)")
 
 ANSWERS = json.loads(Path(__file__).with_name("lme4_answers.json").read_text())
 MODELS = {
@@ -92,9 +92,8 @@ def test_a_variance_of_zero_is_a_plain_result():
     rows = clustered((30,) * 10, site_sd=0, slope_sd=0)
     rows["y"] -= rows.groupby("centre").y.transform("mean")
     run = fit(rows, formula="y ~ arm + (1 | site)", family="gaussian")
-    assert run.report["random_effects"] == [
-        {"group": "site", "term": "(intercept)", "sd": 0, "ci_low": None, "ci_high": None}
-    ]
+    (line,) = run.report["random_effects"]
+    assert line["sd"] == line["ci_low"] == 0 < line["ci_high"]
     assert "so that SD is 0" in " ".join(str(run).split())
     assert run.report["warnings"] == []
 
