@@ -45,6 +45,11 @@ def notes(solution: Solution, settings: FitSettings, se: str | None, patients: i
         )
     elif schema.family.robust_by_default and settings.robust and se is None:
         yield Notice.general(schema.family.robust_note, is_routine=True)
+    if settings.robust and _is_overdispersed(solution):
+        yield Notice.general(
+            f"The counts vary {solution.dispersion:.3g} times as much as the family's. The robust standard errors "
+            "allow for that, but the AIC does not, and ⟦family=negative-binomial⟧ may fit better."
+        )
     if options.weights is not None:
         yield _note_on_weights(options.weights, solution, settings, se)
     if solution.of_few_patients:
@@ -61,6 +66,13 @@ def notes(solution: Solution, settings: FitSettings, se: str | None, patients: i
                 "⟦se=model⟧ takes the classes' weights for copies, so the standard errors are far too small."
             )
     yield from _on_the_penalty(solution, settings)
+
+
+def _is_overdispersed(solution: Solution) -> bool:
+    residual_df = max(solution.n_rows - solution.parameters, 1)
+    family = solution.terms.schema.family
+    is_count = family.outcome_kind == "count"
+    return is_count and bool(family.dispersion_warnings(solution.dispersion or 0, solution.deviance, residual_df))
 
 
 def _on_the_penalty(solution: Solution, settings: FitSettings) -> Iterator[Notice]:

@@ -190,6 +190,8 @@ class _Solver(NamedTuple):
             return None
 
     def at_each_site(self, sites: Federation) -> dict[str, SiteEstimates]:
+        if not sites.design.width:  # A mixed model may have only an intercept, which is not compared.
+            return {}
         return sites.ask(FitAlone(settings=self.settings, clustered=self.n_clusters > 0))
 
 

@@ -80,7 +80,7 @@ def test_the_equation_of_a_mean_or_a_hazard(terms, family, name, tmp_path):
     assert any(line.startswith("u2 ~ normal") for line in lines) == ("|" in terms)
 
 
-@pytest.mark.filterwarnings("ignore:The sites. median baseline")
+@pytest.mark.filterwarnings("ignore:The sites. median baseline", "ignore:The random effects were set to 0")
 @pytest.mark.parametrize("site_intercepts", [False, True])
 @pytest.mark.parametrize("family", ["binomial", "ordinal"])
 @pytest.mark.slow

@@ -33,6 +33,7 @@ _Products = Annotated[
 
 class MarginalDerivatives(Sums):
     loss: Annotated[np.ndarray, Discloses("gradients", "how badly a trial model fits (its loss)")]
+    pearson: Annotated[np.ndarray, Discloses("gradients", "how badly a trial model fits (its loss)")]  # of a count
     gradient: Annotated[np.ndarray, Discloses("gradients", "sums that show how to improve it (its gradient)")]
     hessian: Annotated[np.ndarray, Discloses("hessians", "sums of products of columns at that model (its Hessian)")]
     precisions: Annotated[_Precisions, _SITES_MEANS]
@@ -79,6 +80,7 @@ class DifferentiateMarginal(AtVariances, SumsRequest[MarginalDerivatives], name=
         size = len(self.columns) + n_entries
         return {
             "loss": (1,),
+            "pearson": (1,),
             "gradient": (size,),
             "hessian": (size, size),
             "precisions": (n_entries,),

@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from dsml_flower.methods.regression.mixed.scatter import Scatter
+
 Approximation = Literal["exact", "quadrature", "laplace"]
 
 
@@ -63,7 +65,6 @@ class RandomEffects(NamedTuple):
     parameter_covariance: np.ndarray  # On the boundary it is that along the boundary, so a variance of 0 has none.
     cross_covariance: np.ndarray  # of the fitted fixed effects with the parameters
     df: Satterthwaite | None
-
-    @property
-    def on_boundary(self) -> bool:
-        return any(component.is_singular for component in self.components)
+    scatters: tuple[Scatter, ...]  # of each component's effects in turn
+    pearson: float = 0.0  # Pearson's chi-squared of a count, at the effects' modes
+    deviance: float = 0.0  # of a count's rows, with what the effects add to it

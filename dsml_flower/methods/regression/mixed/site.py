@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.families.likelihoods.row_losses import RowLoss
-from dsml_flower.methods.regression.mixed.laplace import NoMode, find_mode, laplace
+from dsml_flower.families import Family
+from dsml_flower.methods.regression.mixed.laplace import Mode, NoMode, find_mode, laplace
 from dsml_flower.methods.regression.mixed.levels import Covariance, GroupedRows, Groups, Level, in_order_of_size
 from dsml_flower.methods.regression.mixed.messages import (
     HOPELESS_LOSS,
@@ -43,7 +43,7 @@ def differentiate_marginal(request: DifferentiateMarginal, rows: Rows) -> Margin
     grouped = rows.remember(_key("grouped", request), lambda: _grouped_for(request, rows))
     try:
         with np.errstate(all="ignore"):
-            sums = _marginal(request, rows.schema.family.row_loss(), grouped, covariances)
+            sums = _marginal(request, rows.schema.family, grouped, covariances)
     except NoMode:
         sums = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
         sums["loss"] += HOPELESS_LOSS
@@ -52,9 +52,10 @@ def differentiate_marginal(request: DifferentiateMarginal, rows: Rows) -> Margin
 
 
 def _marginal(
-    request: DifferentiateMarginal, law: RowLoss, grouped: GroupedRows, covariances: list[Covariance]
+    request: DifferentiateMarginal, family: Family, grouped: GroupedRows, covariances: list[Covariance]
 ) -> dict[str, np.ndarray]:
     """Return the reply's sums by name, if all are of a size that can be masked."""
+    law = family.row_loss()
     mode = find_mode(grouped, law, request.point, covariances)
     if request.by_quadrature and len(request.roots) == 1:
         derivatives = quadrature(grouped, law, mode, covariances[0])
@@ -62,6 +63,7 @@ def _marginal(
         derivatives = laplace(grouped, law, mode)
     sums = {
         "loss": np.array([derivatives.loss]),
+        "pearson": np.array([0.0 if family.predicts_classes else _pearson(mode)]),
         "gradient": derivatives.gradient,
         "hessian": derivatives.hessian,
         "precisions": mode.shrinkage.traces(),
@@ -70,6 +72,11 @@ def _marginal(
     if not all((np.abs(values) < HOPELESS_LOSS).all() for values in sums.values()):
         raise NoMode
     return sums
+
+
+def _pearson(mode: Mode) -> float:
+    """Return Pearson's chi-squared at the modes. It is capped, so that it never makes a trial hopeless."""
+    return min(float(np.nansum(np.square(mode.slopes) / mode.curvatures)), HOPELESS_LOSS / 2)
 
 
 @handles(SumMarginalProducts)

@@ -20,6 +20,7 @@ from dsml_flower.methods.regression.mixed.products import Products
 from dsml_flower.methods.regression.mixed.profile import moved, profile
 from dsml_flower.methods.regression.mixed.quadrature import NODES
 from dsml_flower.methods.regression.mixed.results import Component, RandomEffects, Satterthwaite
+from dsml_flower.methods.regression.mixed.scatter import Scatter, scatters
 from dsml_flower.methods.regression.mixed.uncertainty import (
     in_bases,
     inverse_of,
@@ -126,6 +127,7 @@ class _Fit:
         by_quadrature = self._criterion.by_quadrature and self._orders == [1]
         start = self._problem.start
         n_fixed = len(start)
+        pearsons: list[float] = []
 
         def evaluate(position: Position) -> Evaluation | None:
             covariances = self._covariances(position)
@@ -138,6 +140,7 @@ class _Fit:
                     "The columns separate the classes completely, so no finite estimate exists. Leave out a column "
                     "that gives the label away."
                 )
+            pearsons.append(float(sums.pearson[0]))
             derivatives = Derivatives(float(sums.loss[0]), sums.gradient, sums.hessian)
             precisions = self._mean_precisions(sums.precisions, sums.groups)
             return Evaluation(derivatives, covariances, sums.information, precisions, np.zeros(len(precisions)))
@@ -164,6 +167,9 @@ class _Fit:
             parameter_covariance=to_parameters @ of_variances @ to_parameters.T,
             cross_covariance=following @ of_variances @ to_parameters.T,
             df=None,
+            scatters=self._scatters(found, components, unit=1.0),
+            pearson=pearsons[-1],
+            deviance=2 * loss,
         )
         minimum = Minimum(found.position.point, covariance, found.unbounded, found.losses, converged=True)
         return _Fitted(minimum, float(self._problem.constants.saturated) - loss, random)
@@ -224,6 +230,7 @@ class _Fit:
             parameter_covariance=to_parameters @ of_variances @ to_parameters.T,
             cross_covariance=np.zeros((len(covariance), len(parameters))),
             df=Satterthwaite(covariance, gradients, for_df, n_rows - len(covariance)),
+            scatters=self._scatters(found, components, residual_sd),
         )
         log_likelihood = -best.loss - best.df * math.log(scale)
         if self._criterion.reml:  # Its determinant depends on the columns' units.
@@ -285,8 +292,16 @@ class _Fit:
 
     def _to_parameters(self, found: Descended, unit: float) -> np.ndarray:
         """Return the matrix that takes the last derivatives' packed entries to the components' lower triangles."""
+        return to_lower_triangles(self._from_bases(found, unit))
+
+    def _scatters(self, found: Descended, components: Sequence[Component], unit: float) -> tuple[Scatter, ...]:
+        variances = [component.covariance.diagonal() for component in components]
+        return tuple(scatters(found, self._from_bases(found, unit), variances))
+
+    def _from_bases(self, found: Descended, unit: float) -> list[np.ndarray]:
+        """Return what takes each term's effects from the last derivatives' basis to their own units."""
         paired = zip(self._effects, found.last.covariances, strict=True)
-        return to_lower_triangles([unit * to_own_units(effects) @ covariance.basis for effects, covariance in paired])
+        return [unit * to_own_units(effects) @ covariance.basis for effects, covariance in paired]
 
 
 def _lower_triangles(components: Sequence[Component]) -> np.ndarray:

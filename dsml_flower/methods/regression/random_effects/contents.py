@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Spread(NamedTuple):
-    """How far one effect differs among the groups. There is no interval if the SD is 0, or too near it."""
+    """How far one effect differs among the groups. There is no interval if the groups tell next to nothing of it."""
 
     group: str
     term: str
@@ -26,7 +26,8 @@ class Groups(NamedTuple):
     column: str | None  # None for the sites
     groups: int
     is_singular: bool  # An SD is 0, or a correlation is 1 or -1.
-    icc: float  # the correlation of two rows of one group, with each slope's column at its mean or reference level
+    # The correlation of two rows of one group, with each slope's column at its mean or reference level.
+    icc: float | None  # None if each row is a group
 
 
 class PredictionInterval(NamedTuple):

@@ -37,6 +37,10 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
         yield self._table("")
         yield Paragraph(" ".join(self._findings()))
         yield Paragraph(self._meaning())
+        if self.model.reml:
+            yield Paragraph(
+                "The log-likelihood, deviance and AIC are REML's, and compare only models with the same fixed terms."
+            )
         yield from self._site_table()
 
     def summary(self, report: Report, verbose: bool, room: int) -> Iterable[Block]:
@@ -74,7 +78,7 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
         if model.df is not None:
             sentences.append("Tests and intervals of the fixed effects had Satterthwaite's degrees of freedom.")
         if any(spread.ci_low is not None for spread in self.spreads):
-            sentences.append("The intervals of the standard deviations were from a chi-squared approximation.")
+            sentences.append("The intervals of the standard deviations were from an approximate profile likelihood.")
         if _ICC_SCALES[model.icc_scale]:
             sentences.append(f"The intraclass correlation was taken {_ICC_SCALES[model.icc_scale]}.")
         if model.prediction_intervals:
@@ -99,9 +103,9 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
         header = ["group", "effect", "SD", "95% CI", "correlation"]
         rows = []
         for spread in self.spreads:
-            interval = (
-                "" if spread.ci_low is None else f"{three_figures(spread.ci_low)} to {three_figures(spread.ci_high)}"
-            )
+            interval = ""
+            if spread.ci_low is not None and spread.ci_high is not None:
+                interval = f"{_figure(spread.ci_low)} to {_figure(spread.ci_high)}"
             with_earlier = [
                 f"{pair.correlation:.2f}"
                 for pair in self.model.correlations
@@ -118,7 +122,8 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
 
     def _findings(self) -> Iterator[str]:
         for groups in self.model.groups:
-            yield self._on_correlation_within(groups)
+            if groups.icc is not None:
+                yield self._on_correlation_within(groups)
             if groups.is_singular:
                 yield self._on_the_boundary(groups)
             where = "At a new site" if groups.column is None else f"In a new group of {quoted(groups.column)}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dsml_flower.methods.needs import Replies
-from dsml_flower.methods.regression.mixed.cautions import on_approximation
+from dsml_flower.methods.regression.mixed.cautions import on_approximation, on_overdispersion
 from dsml_flower.methods.regression.mixed.results import RandomEffects
 from dsml_flower.methods.regression.random_effects.census import require_suited_groups
 from dsml_flower.methods.regression.random_effects.contents import Groups, MixedModel, SiteEffect
@@ -48,6 +48,7 @@ class RandomEffectsStep(Step):
                 _on_few_groups(groups) for groups in section.model.groups if groups.groups < _FEW_GROUPS
             ]
             addition.warnings += on_approximation(solved.solution, random)
+            addition.warnings += on_overdispersion(solved.solution, random)
         return addition
 
 
@@ -85,12 +86,6 @@ def _notes(sites: Federation, model: MixedModel) -> Iterator[Notice]:
     if len(sites.names) > 1 and model.groups[0].column is not None:
         yield Notice.general(
             "The model has no effect for the sites, and may reflect how they differ. To allow for that, add (1 | site)."
-        )
-    if sites.schema.family.robust_by_default:
-        yield Notice.general(
-            "The standard errors take the counts to vary as the family does, once the random effects are given. For "
-            "more than that, give each row an effect: (1 | COL), with a column that numbers the rows.",
-            is_routine=True,
         )
     withheld = list(dict.fromkeys(effect.site for effect in model.site_effects or () if effect.effect is None))
     if withheld:

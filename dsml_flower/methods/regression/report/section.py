@@ -82,7 +82,10 @@ class EstimatesSection(Section, name="regression.Estimates"):
 
     def reframe(self, report: Report, framing: Framing) -> Framing:
         model_name = family_named(self.estimates.family).model_name(len(report.classes))
-        return framing._replace(title=f"A {model_name} of “{report.label}”")
+        if report.section(RandomEffectsSection) is not None:
+            model_name = f"mixed-effects {model_name}"
+        article = "An" if model_name[0] in "aeiouAEIOU" else "A"
+        return framing._replace(title=f"{article} {model_name} of “{report.label}”")
 
     def learnt_despite_masking(self, report: Report) -> list[str]:
         if words.is_adjusted_for_site(report, self.estimates):

@@ -98,6 +98,8 @@ def _estimates_within(room: int, report: Report, estimates: Estimates) -> tuple[
     by_title = {}
     for title, terms in coefficient_tables.groups(estimates, report.label, report.follow_up).items():
         lines = coefficient_tables.lines_of(terms)
+        if len(estimates.coefficients) == 1 and lines and lines[0].is_intercept:  # A mixed model may have no other.
+            return [Table.of(coefficient_tables.intercepts(terms, estimates.family), title)], []
         if lines:
             by_title[title] = coefficient_tables.effects_only(lines, estimates.family) or lines
     if not by_title:
