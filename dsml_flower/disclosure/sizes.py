@@ -67,19 +67,22 @@ class EnoughPatients(Limit[Sizes]):
     promise = "Every result rests on at least this many patients."
 
     def judge(self, evidence: Sizes, policy: Policy) -> Refusal | None:
-        """Refuse too few patients to train on, or too few rows or patients in a held-back part."""
+        """Refuse too few patients to train on, or too few rows or patients in a held-back part.
+
+        A limit of 1 is no limit, and so allows an empty part too.
+        """
         if evidence.patients < policy.min_rows:
             return self.refusal(
                 policy,
                 "it has fewer usable patients than that. Go on without it (⟦min_sites⟧), or ask the operator.",
             )
-        if evidence.held_back is not None and evidence.held_back < policy.min_rows:
+        if evidence.held_back is not None and max(evidence.held_back, 1) < policy.min_rows:
             return self.refusal(
                 policy,
                 "a held-back part has fewer rows than that, and the difference of two sums would reveal it. Use "
                 "fewer folds, or a larger ⟦holdout⟧ in their place.",
             )
-        if evidence.held_back_patients is not None and evidence.held_back_patients < policy.min_group_rows:
+        if evidence.held_back_patients is not None and max(evidence.held_back_patients, 1) < policy.min_group_rows:
             return Refusal(
                 policy.stated("min-group-rows"),
                 "a held-back part has fewer patients than that. Use fewer folds, or a larger ⟦holdout⟧ in their place.",

@@ -117,20 +117,41 @@ class CalibrationAtTimes(Section, name="calibration.AtTimes"):
         title = "Random-effects mean of the sites' own observed / expected"
         yield Table(header, rows, title, "\n".join(two_stage_words.cautions(summaries)))
 
+    def _in_one_table(self) -> Table | None:
+        """Return the risks of all rows beside the sites' mean ratio, if that stands for them at every time."""
+        rows = []
+        summaries = {}
+        for result in self.results:
+            summary = result.two_stage
+            if summary is None or not summary.stands_for(self.rows):
+                return None
+            observed, expected, _ = _cells(result.overall)
+            mean = two_stage_words.mean_in_words(_RATIO, summary)
+            prediction = two_stage_words.prediction_in_words(_RATIO, summary)
+            rows.append([time_in_words(result.time), observed, expected, mean, prediction])
+            summaries[result.name] = summary
+        header = ["time", *_FIGURES[:2], "mean ratio of sites", "at a new site"]
+        return Table(header, rows, self.title, "\n".join([*self._footnotes(), *two_stage_words.cautions(summaries)]))
+
     def _footnotes(self) -> Iterator[str]:
-        yield f"The observed risk is {self.estimator}. In brackets are 95% intervals."
+        if any(result.two_stage for result in self.results):
+            yield f"The observed risk is {self.estimator} of the stacked rows, with a 95% interval for these sites alone."
+        else:
+            yield f"The observed risk is {self.estimator}. In brackets are 95% intervals."
         if self.spacing is not None:
             yield (
-                f"The policy rounded the counts, and gave them only at multiples of {time_in_words(self.spacing)}. "
+                f"The policy rounded the counts, and gave them only at times {time_in_words(self.spacing)} apart. "
                 "The intervals allow for the rounding."
             )
         if any(result.overall.observed.value is None for result in self.results):
             yield "At a dash, too few patients have had the event by then, or too few are followed so long."
 
     def summary(self, report: Report, verbose: bool, room: int) -> Iterator[Block]:
-        yield from self.blocks(report)
         if not verbose:
+            table = self._in_one_table()
+            yield from self.blocks(report) if table is None else [table]
             return
+        yield from self.blocks(report)
         for result in self.results:
             if len(result.sites) > 1:
                 yield Table.of(result.by_site(), f"At {result.name}, by site")

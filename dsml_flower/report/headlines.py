@@ -172,7 +172,9 @@ def _beside(report: Report, scores: Measured, accuracy_name: str | None) -> Iter
     if not isinstance(scores, Scores):
         return
     if report.threshold is not None and scores.of("sensitivity") is not None:
-        yield f"Sensitivity {shown('sensitivity')}, specificity {shown('specificity')}."
+        is_stacked = report.validation and report.validation.two_stage and scores is report.validation.scores
+        where = ", for these sites alone" if is_stacked else ""
+        yield f"Sensitivity {shown('sensitivity')}, specificity {shown('specificity')}{where}."
     if scores.leads_with_auc:
         yield from _beside_auc(report, scores, accuracy_name)
     else:

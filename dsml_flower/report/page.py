@@ -20,6 +20,7 @@ from dsml_flower.report import (
     prediction_words,
     summary,
     two_stage_words,
+    validation_sentences,
     words,
 )
 from dsml_flower.report.blocks import Block, Chart
@@ -90,6 +91,7 @@ def _environment() -> Environment:
         "headlines": headlines,
         "prediction": prediction_words,
         "two_stage": two_stage_words,
+        "validation_sentences": validation_sentences,
         "curves": prediction_charts,
         "compared": comparison_words,
     }

@@ -83,7 +83,8 @@ def leading_footnotes(report: Report) -> list[str]:
     footnotes = []
     measures = _leading_measures(report)
     if any(_shows_an_interval(result.figures.get(name, Estimate())) for result in results for name in measures):
-        footnotes.append("In brackets are 95% intervals.")
+        stacked = " Those of all sites hold for these sites alone." if scores_whole_sites(report) else ""
+        footnotes.append(f"In brackets are 95% intervals.{stacked}")
     if partly_withheld:
         footnotes.append(WITHHELD_FOOTNOTE)
     return footnotes

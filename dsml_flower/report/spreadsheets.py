@@ -11,6 +11,13 @@ from dsml_flower.report.contents import Report
 from dsml_flower.report.scores import Measured, Scores
 from dsml_flower.support.setting_names import spelled
 
+_TWO_STAGE_COLUMNS = {  # the ending of each column's name, and the key of report.json that it holds
+    "_mean": "estimate",
+    "_mean_low": "ci_low",
+    "_mean_high": "ci_high",
+    "_new_site_low": "prediction_low",
+    "_new_site_high": "prediction_high",
+}
 _NUMBER_OR_SIGN = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?|[+-]")
 
 
@@ -35,7 +42,10 @@ def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def validation_rows(report: Report) -> list[list[Any]]:
-    """Return a header, a row for each site and one for all, with each measure that is known anywhere."""
+    """Return a header, a row for each site and one for all, with each measure that is known anywhere.
+
+    The last row also has the two-stage summaries, in columns of their own.
+    """
     assert report.validation is not None
     sites = [site for site in report.validation.sites if site.scores]
     scored: list[Measured] = [site.scores for site in sites if site.scores]
@@ -50,6 +60,11 @@ def validation_rows(report: Report) -> list[list[Any]]:
     partly_withheld = [int(isinstance(scores, Scores) and scores.partly_withheld) for scores in scored]
     if any(partly_withheld):
         columns["partly_withheld"] = partly_withheld
+    for name, summary in report.validation.two_stage.items():
+        stored = summary.as_stored()
+        for ending, key in _TWO_STAGE_COLUMNS.items():
+            if stored[key] is not None:
+                columns[name + ending] = [*(None for _ in sites), stored[key]]
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 

@@ -112,6 +112,7 @@ def footnote(summaries: Mapping[str, TwoStage]) -> str:
         f"The mean is from {METHOD}. At {NEW_SITE}, the true figure lies in the prediction interval 95 times in 100.",
         *(f"τ² is {scales}." for scales in _scales_in_words(summaries)),
         *cautions({measure_name(measure): summary for measure, summary in summaries.items()}),
+        "Below, “all sites” stacks their rows, and its intervals hold for these sites alone.",
     ]
     return " ".join(sentences)
 
@@ -133,7 +134,8 @@ def methods_sentences(validation: Validation) -> list[str]:
         return []
     scales = "".join(f", {clause}" for clause in _scales_in_words(summaries))
     fullest = max(summaries.values(), key=lambda summary: summary.sites)
-    sentences = [f"We pooled the measures of {sites_in_words(fullest)} by {METHOD}{scales}."]
+    measures = joined([measure_name(measure) for measure in summaries])
+    sentences = [f"We pooled the {measures} of {sites_in_words(fullest)} by {METHOD}{scales}."]
     if fullest.sites >= MIN_SITES_TO_PREDICT:
         sentences.append("We give 95% prediction intervals for a new site.")
     return sentences

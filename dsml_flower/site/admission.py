@@ -23,6 +23,8 @@ from dsml_flower.site.masked_replies import pair_keys
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import InputError, RunError
 
+_MAX_FOLDS_OF_A_TINY_SITE = 20  # Beyond this, the number of folds is more likely at fault than the site.
+
 
 def admit(request: Request, rows: Rows) -> None:
     """Raise unless the site may start work on the request."""
@@ -83,9 +85,16 @@ def _require_enough_patients(request: Request, rows: Rows) -> None:
     if rows.on_totals and isinstance(request, CensusRequest):
         return  # This is the trip that finds the total.
     sizes = sizes_in_total(rows.header) if rows.on_totals else rows.sizes
-    if sizes.held_back == 0 or not sizes.rows:
+    if not sizes.rows or (sizes.held_back == 0 and not _may_miss_a_fold(sizes, rows)):
         raise InputError("it has too few rows for this split. Use fewer folds or another share.")
     ENOUGH_PATIENTS.require(sizes, policy)
+
+
+def _may_miss_a_fold(sizes: Sizes, rows: Rows) -> bool:
+    """Return whether a site with fewer patients than folds may take part, and hold nobody back in some of them."""
+    split = rows.header.split
+    has_few_folds = not split.holdout and split.count <= _MAX_FOLDS_OF_A_TINY_SITE
+    return has_few_folds and ENOUGH_PATIENTS.allows(sizes, rows.site.policy)
 
 
 def sizes_in_total(header: Header) -> Sizes:

@@ -4,6 +4,9 @@ from dsml_flower.evaluation.measures import guessing_warnings
 from dsml_flower.models.applying import baselines_of
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Report
+from dsml_flower.report.scores import Tuning
+from dsml_flower.report.two_stage_words import mean_of
+from dsml_flower.study.own_figures import with_figures
 from dsml_flower.study.reporting import is_weighted, warn
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
@@ -81,6 +84,7 @@ def notes_on_prediction_settings(report: Report, study: Study, model: Model) -> 
                     "rare one. ⟦probability=True⟧ would recalibrate them."
                 )
             )
+    notes += _on_the_ends_of_the_penalties(report.tuning)
     if study.metric and not study.tunes:
         notes.append(Notice.general("⟦metric⟧ had no effect: no setting has a list to choose from."))
     if (report.validation or study.test) and model._schema.options.weights:
@@ -90,10 +94,27 @@ def notes_on_prediction_settings(report: Report, study: Study, model: Model) -> 
     return notes
 
 
+def _on_the_ends_of_the_penalties(tuning: Tuning | None) -> list[Notice]:
+    """Return a note if the lasso's penalty was chosen at an end of its list, beyond which a better one may lie."""
+    if tuning is None or "l1" not in tuning.chosen:
+        return []
+    penalties = [candidate.settings["l1"] for candidate in tuning.candidates]
+    ends = {min(penalties): "smaller", max(penalties): "larger"}
+    beyond = ends.get(tuning.chosen["l1"])
+    if beyond is None or len(ends) < 2:
+        return []
+    return [Notice.general(f"The chosen ⟦l1⟧ is at the end of its list, so a {beyond} one may do better.")]
+
+
 def judge_the_validation(report: Report, model: Model, scored_rows: str) -> None:
     """Add what the scores suggest. `scored_rows` is what a warning calls the rows that they are of."""
     if report.validation is None:
         return
     for section in report.sections:
         report.notes += as_notices(section.notes_on_validation(report))
-    warn(report, guessing_warnings(report.validation.scores, scored_rows, is_weighted(model)))
+    scores = report.validation.scores
+    summary = report.validation.two_stage.get("auc")
+    if summary is not None and summary.stands_for(scores.rows):
+        # The headline is judged. A stacked AUC also sets each site's risks against those of other sites and models.
+        scores = with_figures(scores, {"auc": mean_of(summary)})
+    warn(report, guessing_warnings(scores, scored_rows, is_weighted(model)))

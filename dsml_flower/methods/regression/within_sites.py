@@ -117,7 +117,10 @@ def fit_both(
         return lambda: _lines(fit, thin, pooled)
 
     solution, finish = sites.together([(sites.schema, fit_pooled), (sites.schema, fit_within)])
-    return solution, finish()
+    adjusted = finish()
+    if settings.firth:  # It is chosen for terms that separate, and the adjusted fit lacks its penalty.
+        adjusted = adjusted._replace(unsettled=())
+    return solution, adjusted
 
 
 def _n_rows(sites: Federation, settings: FitSettings) -> float:

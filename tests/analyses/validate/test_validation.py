@@ -150,7 +150,12 @@ def test_a_class_that_is_wholly_held_back_counts_as_wrong():
 
 def test_a_site_too_small_for_the_folds_is_named():
     with pytest.raises(InputError, match="site 'leeds': it has too few rows"):
-        simulate(OneShotSGD(), hospitals((50, 3, 50)), label="label", cv=5)
+        simulate(OneShotSGD(), hospitals((50, 3, 50)), label="label", cv=40)
+
+
+def test_a_site_with_fewer_rows_than_folds_takes_part():
+    run = simulate(OneShotSGD(), hospitals((50, 3, 50)), label="label", cv=5)
+    assert run.report["validation"]["overall"]["rows"] == 103
 
 
 def test_the_verdict_finds_who_gains_and_who_loses():

@@ -100,6 +100,20 @@ def test_the_equations_of_several_classes(family, site_intercepts, tmp_path):
         np.testing.assert_allclose(np.transpose(ours), expected, atol=1e-7)
 
 
+@pytest.mark.slow
+def test_the_recalibration_of_several_classes(tmp_path):
+    settings = {"reference": {"grade": "2"}, "class_weight": "balanced", "probability": True}
+    run = fit(trial_without_ids(), "grade ~ age + sex", **settings)
+    rows = new_rows().head(1)
+    values = evaluated(equation_in(run, tmp_path), rows)
+    residuals = np.zeros((3, 3))  # by pair and class
+    for pair, (a, b) in enumerate([(0, 1), (0, 2), (1, 2)]):
+        (r,) = values[f'r("{b + 1}", "{a + 1}")']
+        residuals[pair, [a, b]] = r, r - 1
+    least = np.linalg.solve(residuals.T @ residuals + 1, np.ones(3))
+    np.testing.assert_allclose(least / least.sum(), run.model.predict_proba(rows)[0], atol=1e-7)
+
+
 def test_a_survival_equation_has_each_stratums_baseline(tmp_path):
     run = fit(trial_without_ids(), "age + arm + strata(sex)", "cox", times=[30, 60])
     lines = equation_in(run, tmp_path)

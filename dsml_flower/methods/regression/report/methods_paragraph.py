@@ -5,12 +5,12 @@ from importlib.metadata import version
 
 from dsml_flower.families import family_named
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
-from dsml_flower.methods.regression.report import site_estimates, validation_sentences
+from dsml_flower.methods.regression.report import site_estimates
 from dsml_flower.methods.regression.report.coefficient_tables import differing, measure
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.report.level_tables import rounding
 from dsml_flower.methods.regression.report.words import is_adjusted_for_site, not_adjustable
-from dsml_flower.report import flow_words, follow_up_words
+from dsml_flower.report import flow_words, follow_up_words, validation_sentences
 from dsml_flower.report.calibration_at_times import CalibrationAtTimes
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import joined
@@ -70,6 +70,7 @@ def _model(report: Report, estimates: Estimates) -> Iterator[str]:
     if family.has_baseline_hazard:
         whose = "shared by all sites" if settings.get("baseline") == "shared" else "stratified by site"
         yield f"The baseline {family.modelled} was {whose}, and tied times were handled by Efron's method."
+    yield from validation_sentences.events(report)
     yield from family.methods_sentences
     if mixed is not None:
         yield from mixed.methods_sentences(report)
@@ -211,6 +212,8 @@ def _adjustment_for_site(report: Report, estimates: Estimates) -> Iterator[str]:
         )
     elif is_adjusted_for_site(report, estimates):
         yield f"We also adjusted the model for site, which changed no conclusion{not_adjustable(estimates)}."
+    if report.settings.get("firth") and is_adjusted_for_site(report, estimates):
+        yield "The adjusted fit was without Firth's penalty."
     if estimates.conditional_sites:
         yield (
             f"To adjust for site without the bias of small ones, we used the exact conditional likelihood at "

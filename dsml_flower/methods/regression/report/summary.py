@@ -12,6 +12,7 @@ from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted
 
 _FEWEST_TERMS = 15  # that are shown, however many warnings take the screen
+_FEWEST_TWO_STAGE_TERMS = 5  # ⟦by_site⟧ was asked for, so a table of no more terms stays too.
 _MAX_TERMS_IF_VERBOSE = 150
 _TESTS = "Tests of whole terms"
 _HETEROGENEITY = "Random-effects mean of the sites' own estimates, which are in report.html"
@@ -77,7 +78,8 @@ def within(room: int, report: Report, estimates: Estimates) -> list[Block]:
             blocks += asked_for
             left_out.append("the tests of whole terms")
     if heterogeneity.rows:
-        if height([*blocks, heterogeneity]) <= room + len(sentences):
+        is_short = len(heterogeneity.rows) <= _FEWEST_TWO_STAGE_TERMS
+        if is_short or height([*blocks, heterogeneity]) <= room + len(sentences):
             blocks.append(heterogeneity)
             sentences = []
         else:

@@ -1,10 +1,12 @@
-"""What a methods paragraph says of tuning, thresholds and validation."""
+"""What a methods paragraph says of tuning, thresholds and validation, and the whole paragraph of an evaluation."""
 
 from collections.abc import Iterator
+from importlib.metadata import version
 
-from dsml_flower.report import two_stage_words
+from dsml_flower.report import flow_words, follow_up_words, two_stage_words
 from dsml_flower.report.contents import Report
-from dsml_flower.report.formats import joined, measure_name, setting
+from dsml_flower.report.formats import joined, measure_name, percent, setting
+from dsml_flower.report.prediction_words import scale_of, scores_whole_sites
 from dsml_flower.report.scores import Measured, Scores, Tuning, Validation
 from dsml_flower.support.text import counted
 
@@ -31,6 +33,49 @@ _AT_A_THRESHOLD = (
 )
 
 
+def of_evaluation(report: Report) -> str:
+    """Return the methods paragraph of a study that scored a saved model."""
+    return " ".join(_evaluation(report))
+
+
+def _evaluation(report: Report) -> Iterator[str]:
+    assert report.validation is not None
+    records = f"{counted(report.rows, 'record')} at {counted(len(report.sites), 'site')}"
+    yield f"We applied a saved model of {report.label}, without fitting it again, to {records}."
+    if report.follow_up is not None:
+        yield follow_up_words.methods(report.follow_up)
+    elif report.event is not None:
+        yield f"The event was {report.label} = {' or '.join(report.settings.get('positive') or [report.event])}."
+    yield from events(report)
+    if report.settings.get("where"):
+        yield f"Records were eligible if {report.settings['where']}."
+    if report.settings.get("complete-cases"):
+        yield flow_words.complete_cases(report.rows_flow)
+    else:
+        yield "A missing number, if any, was replaced by its mean in the model's training data."
+    yield from flow_words.methods(report)
+    if report.threshold is not None:
+        yield f"A record was classified as an event from the model's {scale_of(report)} of {report.threshold:.4g}."
+    yield from _unscored(report, report.validation)
+    yield from _measures(report, report.validation.scores)
+    yield from two_stage_words.methods_sentences(report.validation)
+    for section in report.sections:
+        yield from section.methods_sentences(report)
+    approximate = [phrase for section in report.sections for phrase in section.approximations(report)]
+    approximate += approximations(report)
+    if approximate:
+        yield f"The results agree only approximately with a pooled analysis for {joined(approximate)}."
+    yield f"Each site scored its own records, with dsml-flower {version('dsml-flower')}."
+
+
+def events(report: Report) -> Iterator[str]:
+    """Yield the sentence on how many records had the event, unless a site withheld its count of a class."""
+    is_counted = sum(count or 0 for count in report.class_counts.values()) == report.rows
+    if report.event is not None and report.follow_up is None and is_counted:
+        n_events = report.class_counts[report.event] or 0
+        yield f"The event occurred in {counted(n_events, 'record')} ({percent(n_events / report.rows)})."
+
+
 def sentences(report: Report) -> Iterator[str]:
     if report.tuning is not None:
         yield _tuning(report.tuning)
@@ -44,7 +89,7 @@ def sentences(report: Report) -> Iterator[str]:
         which = "of its own training data" if report.trained_on_test else "of a separate test set"
         yield f"We evaluated the fitted model on {counted(report.test.rows, 'record')} {which}."
     for scores in list(report.scored.values())[:1]:
-        yield from _measures(scores)
+        yield from _measures(report, scores)
     if report.validation is not None:
         yield from two_stage_words.methods_sentences(report.validation)
 
@@ -85,13 +130,23 @@ def _validation(report: Report, validation: Validation) -> Iterator[str]:
         yield "The held-back records were drawn at random within each site, and the reported model is of all records."
     if report.tuning is not None:
         yield "The choice of settings was repeated without the records that were being scored."
-    if validation.left_out:
-        yield f"The validation's measures lack {counted(len(validation.left_out), 'site')}, to protect a few patients."
+    yield from _unscored(report, validation)
     if validation.verdict is not None:
         yield "On the same records we compared the model with one that each site fitted alone."
 
 
-def _measures(scores: Measured) -> Iterator[str]:
+def _unscored(report: Report, validation: Validation) -> Iterator[str]:
+    """Yield the sentence on the sites that a policy kept from being scored, or from being left out in turn."""
+    if validation.left_out:
+        yield f"The validation's measures lack {counted(len(validation.left_out), 'site')}, to protect a few patients."
+    elif scores_whole_sites(report) and validation.scores.rows < report.rows:
+        yield (
+            f"To protect their patients, some sites were not scored, so the measures rest on "
+            f"{validation.scores.rows:,} of the {counted(report.rows, 'record')}."
+        )
+
+
+def _measures(report: Report, scores: Measured) -> Iterator[str]:
     known = [name for name in scores.figures if scores.of(name) is not None]
     by_purpose: dict[str, list[str]] = {
         "discrimination": [name for name in known if name in _DISCRIMINATION],
@@ -102,5 +157,7 @@ def _measures(scores: Measured) -> Iterator[str]:
     clauses = [f"{purpose} by {joined(list(map(_in_words, names)))}" for purpose, names in by_purpose.items() if names]
     if clauses:
         yield f"We measured {'; '.join(clauses)}."
+    if report.threshold is None and isinstance(scores, Scores) and scores.threshold is not None:
+        yield f"For classification, the threshold was a {scale_of(report)} of {scores.threshold:.4g}."
     if isinstance(scores, Scores) and scores.calibration_curve and scores.decision_curve:
         yield "We drew a calibration curve and a decision curve."
