@@ -134,10 +134,10 @@ class CalibrationAtTimes(Section, name="calibration.AtTimes"):
         return Table(header, rows, self.title, "\n".join([*self._footnotes(), *two_stage_words.cautions(summaries)]))
 
     def _footnotes(self) -> Iterator[str]:
+        intervals = "In brackets are 95% intervals."
         if any(result.two_stage for result in self.results):
-            yield f"The observed risk is {self.estimator} of the stacked rows, with a 95% interval for these sites alone."
-        else:
-            yield f"The observed risk is {self.estimator}. In brackets are 95% intervals."
+            intervals = "The stacked rows' 95% intervals hold for these sites alone."
+        yield f"The observed risk is {self.estimator}. {intervals}"
         if self.spacing is not None:
             yield (
                 f"The policy rounded the counts, and gave them only at times {time_in_words(self.spacing)} apart. "

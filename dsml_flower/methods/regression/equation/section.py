@@ -11,7 +11,8 @@ from dsml_flower.report.section import Place, Section
 
 _COUPLING = (
     "r(b, a) is the recalibrated chance of class b, given that it is b or a. In place of P, predict gives the "
-    "probabilities p that add up to 1 and minimise the sum over these pairs of (r(b, a) * p(a) - (1 - r(b, a)) * p(b))^2."
+    "probabilities p that add up to 1 and minimise the sum over these pairs of "
+    "(r(b, a) * p(a) - (1 - r(b, a)) * p(b))^2."
 )
 
 
