@@ -102,10 +102,13 @@ def on_the_lasso(solution: Solution, settings: FitSettings) -> Iterator[Notice]:
     estimates = estimated(solution)
     slopes = [value for line, value in zip(estimates.lines, estimates.values, strict=True) if line.term]
     n_kept = sum(value != 0 for value in slopes)
-    yield Notice.general(
-        f"The lasso (l1 = {settings.l1:g}) kept {n_kept} of {counted(len(slopes), 'coefficient')}. They are shrunk, "
-        "and were chosen on these rows, so they have no intervals or p-values."
-    )
+    kept = f"The lasso (l1 = {settings.l1:g}) kept {n_kept} of {counted(len(slopes), 'coefficient')}."
+    if n_kept:
+        yield Notice.general(
+            f"{kept} They are shrunk, and were chosen on these rows, so they have no intervals or p-values."
+        )
+    else:
+        yield Notice.general(f"{kept} The model uses no predictor. A smaller ⟦l1⟧ keeps more.")
     weights = solution.terms.schema.options.weights
     if weights is not None:
         yield _note_on_weights(weights, solution, replace(settings, robust=False), None)

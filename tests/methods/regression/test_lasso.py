@@ -25,6 +25,7 @@ def noisy():
     for name in ("n1", "n2", "n3", "n4"):
         frame[name] = random.normal(size=len(frame))
     frame["days"] += random.uniform(size=len(frame))
+    frame["cause"] = frame.event * np.where(random.uniform(size=len(frame)) < 0.3, 2, 1)
     return frame
 
 
@@ -55,6 +56,45 @@ def test_cox_at_one_site_equals_glmnet():
     ours = table_of(fit(noisy().assign(site="all"), TERMS, "cox", l1=0.03).report).estimate[expected.index]
     assert list(ours == 0) == list(expected == 0)
     np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "outcome", "family", "l1", "settings", "tolerance"),
+    [
+        ("cox", "event", "cox", 0.03, {"time": "days", "baseline": "shared"}, 5e-3),  # Its baseline is on a grid.
+        ("fine_gray", "cause", "fine-gray", 0.03, {"time": "days", "competing": [2]}, 1e-5),
+        ("negative_binomial", "falls", "negative-binomial", 0.05, {"exposure": "years"}, 1e-5),
+    ],
+)
+def test_further_families_equal_r(case, outcome, family, l1, settings, tolerance):
+    expected = pd.Series(json.loads(ANSWERS.read_text())[case])
+    strategy = Regression(family=family, l1=l1)
+    run = simulate(strategy, sites_of(noisy()), formula=f"{outcome} ~ {TERMS}", **settings, **MASKED_ON_TOTALS)
+    ours = table_of(run.report).estimate[expected.index]
+    assert list(ours == 0) == list(expected == 0)
+    np.testing.assert_allclose(ours, expected, atol=tolerance)
+
+
+def test_an_ordinal_fit_meets_the_conditions_for_a_minimum():
+    frame = noisy().assign(grade=lambda rows: pd.qcut(rows.weight, 3, labels=False))
+    X = frame[["age", "crp", "n1", "n2", "n3"]]
+    run = fit(frame, f"grade ~ {' + '.join(X)}", "ordinal", l1=0.02, **MASKED_ON_TOTALS)
+    estimates = table_of(run.report).estimate[X.columns]
+    up_to = np.pad(run.model.predict_proba(frame).cumsum(axis=1), ((0, 0), (1, 0)))
+    rows = np.arange(len(frame))
+    residuals = up_to[rows, frame.grade] + up_to[rows, frame.grade + 1] - 1
+    pulls = residuals @ X / (0.02 * len(frame) * X.std(ddof=0))
+    is_kept = estimates != 0
+    np.testing.assert_allclose(pulls[is_kept], np.sign(estimates[is_kept]), atol=1e-5)
+    assert 0 < pulls[~is_kept].abs().max() < 1
+
+
+def test_a_spline_that_is_left_out_is_drawn_flat(tmp_path):
+    run = fit(noisy(), "age + spline(n1, 3)", l1=0.06)
+    run.save(tmp_path)
+    assert "<h2>Splines</h2>" in (tmp_path / "report.html").read_text()
+    assert (table_of(run.report).estimate.filter(like="spline") == 0).all()
 
 
 def test_stratified_cox_meets_the_conditions_for_a_minimum():
@@ -99,6 +139,7 @@ def test_it_is_tuned_and_shown_without_intervals(tmp_path):
     report = json.loads((tmp_path / "out" / "report.json").read_text())
     assert report["tuning"]["chosen"] == {"l1": 0.02}
     assert "left out" in output
+    assert "so a smaller one may do better" in output
     assert "a lasso penalty (λ = 0.02)" in (tmp_path / "out" / "report.html").read_text()
     crude = table_of(fit(noisy(), "n1").report).loc["n1"]
     assert table_of(report, "unadjusted").loc["n1"].p_value == pytest.approx(crude.p_value)

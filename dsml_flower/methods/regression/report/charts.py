@@ -17,6 +17,7 @@ _TICK_RATIOS = (1.02, 1.05, 1.1, 1.25, 1.5, 2, 4, 10)  # from one tick of a spli
 _WIDEST_TICK_RATIO = 1e5
 _MAX_STEPS = 6
 _LARGEST_LOG_RATIO = 30
+_FLAT_MARGIN = 0.1  # on either side of a flat curve, as a log ratio
 
 
 class Forest(NamedTuple):
@@ -91,6 +92,9 @@ def ratio_axis(title: str, log_ratios: Sequence[float]) -> Axis:
     """Return an axis on which the logarithms are drawn, and whose ticks name the ratios."""
     low = max(min(log_ratios), -_LARGEST_LOG_RATIO)
     high = min(max(log_ratios), _LARGEST_LOG_RATIO)
+    if low == high:  # The lasso has left the whole spline out.
+        low -= _FLAT_MARGIN
+        high += _FLAT_MARGIN
     base = next((base for base in _TICK_RATIOS if high - low < _MAX_STEPS * math.log(base)), _WIDEST_TICK_RATIO)
     powers = range(math.floor(low / math.log(base)), math.ceil(high / math.log(base)) + 1)
     ticks = [(power * math.log(base), f"{base**power:.3g}") for power in powers]

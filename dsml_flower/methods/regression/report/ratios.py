@@ -14,6 +14,7 @@ _TWO_DECIMALS_FROM = 0.05
 _TWO_DECIMALS_BELOW = 100
 _MIN_VISIBLE_LOG = 0.05  # of a ratio whose size two decimals show well enough
 _MIN_VISIBLE_WIDTH = 0.05  # of an interval whose ends two decimals tell well from its ratio
+_SDS_IN_A_SPAN = 4  # Two patients seldom differ by more.
 
 
 def two_decimals(value: float | None) -> str:
@@ -45,10 +46,10 @@ def units_to_show(line: Figures) -> int:
     if line.estimate is None:
         return 1
     width = 0.0  # The lasso gives no interval.
-    if line.std_error is not None:
-        if not line.ci_low or not line.ci_high:
-            return 1
+    if line.ci_low and line.ci_high:
         width = math.log(line.ci_high / line.ci_low)
+    elif line.std_error is not None:  # An end lies beyond the range of floats.
+        return 1
     visibility = max(abs(line.estimate) / _MIN_VISIBLE_LOG, width / _MIN_VISIBLE_WIDTH)
     if not 0 < visibility < 1:
         return 1
@@ -58,11 +59,14 @@ def units_to_show(line: Figures) -> int:
 def with_units(estimates: Estimates, design: Design) -> Estimates:
     """Return the estimates with the number of units for which each term's ratio is shown."""
     # Ten units have no meaning for a level, or for a column that varies as little as one of 0 and 1.
-    wide_columns = {feature.name for feature in design.features if feature.levels is None and feature.scale >= 1}
+    sds = {feature.name: feature.scale for feature in design.features if feature.levels is None and feature.scale >= 1}
     units: dict[str, int] = defaultdict(lambda: 1)  # These are the same for every class, so that their tables compare.
     for term in estimates.coefficients:
-        if wide_columns & {term.term, *term.term.split(":")}:
-            units[term.term] = max(units[term.term], units_to_show(term.figures))
+        wide_columns = sds.keys() & {term.term, *term.term.split(":")}
+        if wide_columns:
+            span = _SDS_IN_A_SPAN * math.prod(sds[name] for name in wide_columns)
+            most_units = 10 ** math.floor(math.log10(span))  # Nobody reads an age per 100 years.
+            units[term.term] = max(units[term.term], min(units_to_show(term.figures), most_units))
     terms = [term._replace(units=units[term.term]) for term in estimates.coefficients]
     return estimates._replace(coefficients=terms)
 
