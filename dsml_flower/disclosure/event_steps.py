@@ -19,6 +19,7 @@ _PIECES_WITHOUT_A_POLICY = 40
 _MAX_SMOOTH_SUMS = 8
 _MAX_SMOOTH_SUMS_WITHOUT_A_POLICY = 32
 _STORED_DIGITS = 3
+_MOST_OVERHANG = 1.0  # of a last step past the horizon, as a share of its part before
 
 
 class EnoughEvents(Limit[np.ndarray]):
@@ -73,6 +74,16 @@ class EnoughEvents(Limit[np.ndarray]):
         """Return the last bin that enough patients reach, given those whose follow-up ends in each; or -1."""
         reaching = np.cumsum(leaving[::-1])[::-1]
         return int(np.count_nonzero(self.is_enough(reaching, min_cell))) - 1
+
+    def ends_in_reach(self, starts: np.ndarray, ends: np.ndarray, horizons: np.ndarray, min_cell: int) -> np.ndarray:
+        """Return the steps' ends, with none far past the last time that enough patients reach.
+
+        A step's hazard is its events over its time at risk. Most of a long last step's would be one patient's.
+        """
+        if min_cell == 1:
+            return ends
+        furthest = horizons + _MOST_OVERHANG * (horizons - starts)
+        return np.where(starts < horizons, np.minimum(ends, furthest), ends)
 
     def in_whole_steps(self, counts: np.ndarray, step: int) -> np.ndarray:
         """Return counts by bin whose running total is rounded down to whole steps."""

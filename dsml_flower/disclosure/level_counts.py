@@ -1,7 +1,8 @@
 """The patients and events at each level of a regression's categories, and the standardised risks of those levels.
 
 An adjusted model may run although one of its levels is an earlier study's but for one patient. Exact counts of events
-would then give that patient's outcome, so under a policy they are always rounded.
+would then give that patient's outcome. So under a policy they are always rounded, and withheld if the sites find such a
+level (`one_apart.py`).
 """
 
 import numpy as np

@@ -14,7 +14,7 @@ from kit.policies import ON_TOTALS
 SECRET, OTHER_SECRET = 413.2719, 871.6053  # the marked patient's cd4, and what it might have been
 MARKS = ("oldest", "lone combination", "only gap", "only one of a level", "alone at a site", "visits", "survivor")
 OLDEST_AGE, LONGEST_DAYS = 97, 2417
-_METHOD_SETTINGS = ("unadjusted", "by_site", "site_intercepts")
+_METHOD_SETTINGS = ("unadjusted", "by_site", "site_intercepts", "firth", "l1", "se")
 
 
 def marked_table(mark, seed, secret=SECRET, tiny_site=None):
@@ -169,7 +169,7 @@ def _changed(study, table, mark, random):
         formula += " + " + _pick(random, "bmi", "crp")
         settings["complete_cases"] = change == "gaps"
     elif change == "method":
-        settings[_pick(random, *(_METHOD_SETTINGS[:2] if kind == "cox" else _METHOD_SETTINGS))] = True
+        settings[_pick(random, *(_METHOD_SETTINGS[:2] if kind == "cox" else _METHOD_SETTINGS[:3]))] = True
     elif change == "weights":
         settings["weights"] = "weight"
     elif change == "cv":

@@ -43,7 +43,7 @@ def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str
     rows = "all" if "describing" in scope.rows else "all that have an outcome"
     if "cohort" in scope.rows:
         rows = describe_cohort(scope.rows["cohort"])
-    model_flags = [printable(flag_of(name, str(settings[name]))) for name in _MODEL if name in settings]
+    model_flags = [printable(flag_of(name, ",".join(as_texts(settings[name])))) for name in _MODEL if name in settings]
     model_flags += _as_flags(of_the_method)
     limits = _items(list(_limits(request)))
     words = {

@@ -17,6 +17,8 @@ from dsml_flower.tables.rows.earlier_rows import describe_cohort
 OWN_RESULT_WORDS = {
     "SiteEstimates": "its OWN ESTIMATES of the model",
     "SiteIntercept": "its own baseline in the model",
+    "SiteEffects": "its OWN EFFECTS in the mixed model",
+    "OwnRisks": "its patients' observed and predicted risk by some times",
     "OwnFigures": "how well the model predicts its patients",
     "LocalSVM": "a model of its patients alone",
     "Accuracies": "how well the other sites' models predict its patients",

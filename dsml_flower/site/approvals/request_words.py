@@ -27,6 +27,7 @@ _VALIDATION = {
     "ScoreTotals": "whether the shared model beats one of its own",
     "Tried": "whether the model gives one class to nearly all its patients",
 }
+_BY_TIME = "TimeTallies"  # the reply with which every survival model begins
 _MAX_COLUMNS = 20
 _MAX_CHARACTERS = 200  # of what an earlier study was
 _MAX_COHORTS = 3
@@ -160,14 +161,16 @@ def _learnt_alone(request: Approval, assessment: Assessment) -> str:
     if assessment.fewer_than is not None:
         size = f"that it adds fewer than {assessment.fewer_than} patients, but not how many or whether any"
     learnt = [size, "the names of its columns and categories"]
+    replies = list(map(without_our_module, request.proposal.replies))
     if not scope.masked:
         learnt.append("its own counts, averages and sums")
+    if not scope.masked and _BY_TIME in replies:
+        learnt.append("its own events between round times")
     if "means" in scope.in_the_clear:
         learnt.append("averages of small groups of its patients")
     if "rows" in scope.in_the_clear:
         learnt.append("WHOLE ROWS")
     results = own_results_in_words(request)
-    replies = map(without_our_module, request.proposal.replies)
     results += [_VALIDATION[reply] for reply in replies if reply in _VALIDATION]
     if results and assessment.fewer_than is not None:
         results[0] = f"and, only once it has enough patients, {results[0]}"
@@ -175,6 +178,8 @@ def _learnt_alone(request: Approval, assessment: Assessment) -> str:
     sentence = f"The coordinator learns {'; '.join(dict.fromkeys(learnt))}."
     if scope.masked:
         sentence += f" All other figures leave only as totals over {counted(len(scope.fellows), 'site')}."
+    if scope.masked and _BY_TIME in replies:
+        sentence += " Those include the events between round times, but no patient's time."
     return sentence
 
 
@@ -258,6 +263,6 @@ def _sites(request: Approval, others: Sequence[Approval]) -> str:
 def _also_covered(request: Approval) -> Iterator[str]:
     own_results = own_results_in_words(request)
     if own_results:
-        yield f"That includes, of your site alone, {' and '.join(own_results)}."
+        yield f"That includes, of your site alone, {'; '.join(own_results)}."
     if request.is_near:
         yield AFTER_A_NEAR_STUDY

@@ -25,7 +25,7 @@ from dsml_flower.protocol.declarations import kinds_of
 from dsml_flower.protocol.messages import Request
 from dsml_flower.site import workspace
 from dsml_flower.site.cohorts.hearing import Hearing
-from dsml_flower.site.cohorts.memory import Ledger, Memory
+from dsml_flower.site.cohorts.memory import Ledger, Memory, Shown
 from dsml_flower.site.cohorts.remembering import remember_by_own_rows
 from dsml_flower.site.cohorts.study_ids import digest_of_study, id_of_study, record_of
 from dsml_flower.support.errors import RunError
@@ -55,8 +55,11 @@ def memory_of(rows: "Rows") -> Memory | None:
 
 def require_remembered(request: Request, rows: "Rows") -> None:
     """Judge by the site's own rows whatever the request needs that is not judged yet, and remember it."""
+    _require_judged(_stages_needed(request, rows), rows)
+
+
+def _require_judged(stages: list[str], rows: "Rows") -> None:
     memory = memory_of(rows)
-    stages = _stages_needed(request, rows)
     if memory is None or not stages:
         return
 
@@ -142,6 +145,33 @@ def may_give_own_figures(rows: "Rows") -> bool:
             return not verdict.nearness.studies
 
     return workspace.remember(rows.run, rows.site.name, _workspace_key(rows, OWN_FIGURES), judge_and_remember)
+
+
+def is_one_apart(column: str, rows: "Rows") -> bool:
+    """Whether a level of this column is an earlier study's but for one patient, so that its events are withheld."""
+    shown = _shown(rows)
+    return shown is not None and column in shown.withheld_columns
+
+
+def hazards_are_one_apart(rows: "Rows") -> bool:
+    """Whether the model's baseline hazard, set against an earlier one, would show one patient's time."""
+    shown = _shown(rows)
+    return shown is not None and shown.withholds_hazards
+
+
+def _shown(rows: "Rows") -> Shown | None:
+    """Return the verdict on a model's groups. It may be needed before any Hessian has had them judged."""
+    memory = memory_of(rows)
+    if memory is None:
+        return None
+
+    def recall() -> Shown | None:
+        _require_judged([ROWS, GROUPS, TERMS], rows)
+        with memory.opened() as ledger:
+            record = record_of(rows, ledger)
+        return None if record is None else record.shown
+
+    return workspace.remember(rows.run, rows.site.name, _workspace_key(rows, "shown"), recall)
 
 
 def near_studies_here(rows: "Rows") -> list[EarlierStudy]:

@@ -90,6 +90,7 @@ class Hearing:
     ) -> None:
         self.rows = rows
         self.ledger = ledger
+        self.detail = detail
         self.id = id_of_study(rows)
         self.studies = ledger.studies()
         self.earlier_sets = ledger.sets()

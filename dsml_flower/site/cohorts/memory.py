@@ -29,6 +29,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from dsml_flower.disclosure.checksums import RowSecrets
 from dsml_flower.disclosure.cohorts import EarlierStudy
 from dsml_flower.disclosure.differences import Standing
+from dsml_flower.disclosure.one_apart import Checksums
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.readings import Reading
 from dsml_flower.disclosure.stopped_studies import Coding, Progress
@@ -54,6 +55,22 @@ CREATE TABLE overlaps (number INTEGER PRIMARY KEY, at_site BLOB NOT NULL, in_tot
 """
 
 
+class Groups(NamedTuple):
+    """The groups of patients that have figures of their own in a result."""
+
+    counted: tuple[Checksums, ...]  # all its rows, and the levels whose events it counts
+    behind_hazards: tuple[Checksums, ...]  # a baseline hazard's strata, and its patients with an event
+
+
+class Shown(NamedTuple):
+    """What a study may show of its groups, and what it must withhold as one patient apart from earlier ones."""
+
+    at_site: Groups
+    in_total: Groups | None
+    withheld_columns: tuple[str, ...]
+    withholds_hazards: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class StudyRecord:
     """What a site remembers of one study."""
@@ -67,6 +84,7 @@ class StudyRecord:
     members: dict[int, str]  # by place among its sets, the digests of those that another site may ask about
     readings_at_site: tuple[Reading, ...] = ()  # those that were new
     readings_in_total: tuple[Reading, ...] = ()
+    shown: Shown | None = None  # once its groups are judged
     progress: Progress = "answered"  # how far the site has answered it
     # These matter only if it turns out to have been stopped.
     sent_products: bool = False  # of its columns, which hold sums over its levels

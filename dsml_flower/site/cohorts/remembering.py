@@ -14,6 +14,7 @@ import numpy as np
 from dsml_flower.disclosure.cohorts import EarlierStudy
 from dsml_flower.site.cohorts.hearing import Figures, Hearing, Verdict
 from dsml_flower.site.cohorts.memory import SetRecord, StudyRecord
+from dsml_flower.site.cohorts.shown_groups import with_shown_groups
 from dsml_flower.site.cohorts.study_ids import digest_of_study, study_in_words
 
 
@@ -21,7 +22,7 @@ def remember_by_own_rows(hearing: Hearing, stages: Sequence[str], verdict: Verdi
     """Remember a study that was judged by the site's own rows, and that these `stages` of it are judged."""
     _keep_settlements(hearing)
     _add_sets(hearing, verdict, Verdict(), None)
-    record = hearing.record or _new_record(hearing)
+    record = with_shown_groups(hearing.record or _new_record(hearing), hearing, None)
     _keep_study(hearing, record, stages, verdict)
 
 
@@ -34,7 +35,7 @@ def remember_by_total(
     """
     _keep_settlements(hearing)
     _add_sets(hearing, at_site, in_total, total)
-    record = hearing.record or _new_record(hearing)
+    record = with_shown_groups(hearing.record or _new_record(hearing), hearing, total)
     places = range(len(hearing.sets.bits)) if keep_every_set else sorted(in_total.standings)
     record = replace(
         record,

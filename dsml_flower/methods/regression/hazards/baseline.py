@@ -4,6 +4,7 @@ It is Breslow's estimate, with Efron's rule for ties, on the grid of `timeline.p
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from dsml_flower.methods.regression.hazards.messages import ExpectedSums, RiskSu
 from dsml_flower.methods.regression.hazards.risk_sets import RiskSets
 from dsml_flower.methods.regression.hazards.section import BaselineSection
 from dsml_flower.methods.regression.hazards.timeline import MAX_STRATA, Timeline, needs_timeline
+from dsml_flower.methods.regression.levels.counting import WAYS_OUT, hazards_are_withheld
+from dsml_flower.methods.regression.levels.messages import HazardsApart
 from dsml_flower.methods.regression.solving import Solved, predictor_of
 from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.models.baseline_hazard import BaselineHazard
@@ -51,8 +54,8 @@ class EstimateBaseline(Step):
         if not family_named(options.family).has_baseline_hazard:
             return ()
         if options.baseline is not None or options.effect is not None:
-            return (TimeTallies, RiskSums, ExpectedSums)
-        return (TimeTallies,) if is_cause_specific(options) else (TimeTallies, RiskSums)
+            return (TimeTallies, RiskSums, HazardsApart, ExpectedSums)
+        return (TimeTallies,) if is_cause_specific(options) else (TimeTallies, RiskSums, HazardsApart)
 
     def run(self, sites: Federation, solved: Solved) -> Addition:
         options = sites.schema.options
@@ -94,8 +97,15 @@ def risk_sets_of(sites: Federation, solved: Solved) -> RiskSets:
         raise NoBaseline(f"{opening}: the events{where} are too few for a step of time (min-group-rows).")
     solution = solved.solution
     coef = np.column_stack([solution.coef, -solution.coef @ solution.terms.row_of({})])
-    # The model spreads a step's hazard evenly over its time, so it is estimated so, and not by the sites' clocks.
-    risk_sets = RiskSets.ask(sites, timeline._replace(is_shared=False), coef, solved.settings.weight_unit)
+    summing = partial(
+        RiskSets.ask, timeline=timeline.for_a_stored_hazard(), coef=coef, weight_unit=solved.settings.weight_unit
+    )
+    risk_sets, is_one_apart = sites.together([(sites.schema, summing), (sites.schema, hazards_are_withheld)])
+    if is_one_apart:
+        raise NoBaseline(
+            f"{opening}: its patients with an event, or those of a stratum, are an earlier model's but for one "
+            f"(min-group-rows). {WAYS_OUT}"
+        )
     if risk_sets.is_out_of_range:
         raise NoBaseline(
             f"{opening}: some hazard ratios are beyond all measure, as when a reference level has no event. Choose "

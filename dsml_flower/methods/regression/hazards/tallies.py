@@ -8,7 +8,7 @@ from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.families.likelihoods.spells import COMPETING, EVENT, Spells
 from dsml_flower.methods.regression.hazards.messages import EVENTS
 from dsml_flower.methods.regression.hazards.round_points import UNITS, Points, is_on_multiples
-from dsml_flower.models.time_steps import TimeSteps
+from dsml_flower.models.time_steps import TimeSteps, count_before
 
 _MIN_SHARE_ON_A_UNIT = 0.99
 _SAMPLE_EVENTS = 2_000  # They tell as well as all whether events lie on a unit.
@@ -78,6 +78,25 @@ def within_own_rules(
         shown_rows[EVENTS, stratum, cuts[1:] - 1] = np.add.reduceat(row_counts[EVENTS, stratum], cuts[:-1])
         shown_patients[EVENTS, stratum, cuts[1:] - 1] = np.add.reduceat(events[0], cuts[:-1]).round()
     return shown_rows, shown_patients, objections
+
+
+def without_the_longest(spells: Spells, patients: np.ndarray | None, points: np.ndarray, min_cell: int) -> Spells:
+    """Return the spells as a site with rules of its own may count them: each stratum's end at a round time.
+
+    That is the end of the last bin that enough of its patients reach. Its counts would else show the longest follow-up.
+    """
+    points = np.sort(points)
+    exits = spells.exit.copy()
+    for stratum in np.unique(spells.stratum):
+        members = np.flatnonzero(spells.stratum == stratum)
+        latest_first = members[np.argsort(-exits[members])]
+        if patients is not None:  # Only each patient's last row counts.
+            latest_first = latest_first[np.unique(patients[latest_first], return_index=True)[1]]
+        bins = np.minimum(count_before(points, exits[latest_first]), len(points) - 1)
+        last = ENOUGH_EVENTS.last_followed(np.bincount(bins), min_cell)
+        if last >= 0:
+            exits[members] = np.minimum(exits[members], points[last])
+    return spells._replace(entry=np.minimum(spells.entry, exits), exit=exits)
 
 
 def hidden_in_groups(spells: Spells, steps: TimeSteps, keeps_competing_at_risk: bool, rows_in_a_step: int) -> Spells:

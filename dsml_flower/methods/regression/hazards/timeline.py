@@ -55,6 +55,15 @@ class Timeline(NamedTuple):
             for_clocks = dict.fromkeys(for_clocks, np.zeros(len(self.n_events)))
         return self.steps._asdict() | flags | for_clocks
 
+    def for_a_stored_hazard(self) -> "Timeline":
+        """Return the grid on which a model's hazard is summed. The few events past its end count as at that end.
+
+        The model spreads a step's hazard evenly over its time, so it is estimated so, and not by the sites' clocks.
+        """
+        steps = self.steps
+        ends = ENOUGH_EVENTS.ends_in_reach(steps.starts, steps.ends, self.horizons[steps.strata], self.min_cell)
+        return self._replace(steps=steps._replace(ends=ends), is_shared=False)
+
 
 def needs_timeline(schema: Schema, is_final_fit: bool) -> bool:
     """Return whether a fit has a grid. A fold's model needs a baseline only to be scored at a time."""
@@ -140,7 +149,7 @@ class _Counted(NamedTuple):
             n_events=n_events,
             shares_left=shares_left,
             is_shared=schema.options.baseline is not None,
-            horizons=np.where(has_steps, [self._horizon(stratum) for stratum in range(n_strata)], NO_HORIZON),
+            horizons=np.where(has_steps, [self._horizon([stratum]) for stratum in range(n_strata)], NO_HORIZON),
             with_few_events=np.flatnonzero(has_events & ~has_steps).tolist(),
             curve=self.curve(),
             min_cell=self.min_cell,
@@ -188,9 +197,9 @@ class _Counted(NamedTuple):
             n_left = n_left + (left_by_events - n_left) / np.maximum(self._steps(bins).lengths, 1)
         return np.array([n_events, n_left / at_start[first]])
 
-    def _horizon(self, stratum: int) -> float:
-        """Return the end of the last bin that enough patients were followed into."""
-        leaving = self.tallies.patients[[EVENTS, OTHER_EXITS], stratum].sum(axis=0)
+    def _horizon(self, strata: list[int] | slice) -> float:
+        """Return the end of the last bin that enough patients of these strata were followed into."""
+        leaving = self.tallies.patients[[EVENTS, OTHER_EXITS]][:, strata].sum(axis=(0, 1))
         end = self.points.times[ENOUGH_EVENTS.last_followed(leaving, self.min_cell_of_total)]
         return float(np.round(elapsed(end, self.tick) * self.tick, 10) if self.tick else end)
 
@@ -206,4 +215,7 @@ class _Counted(NamedTuple):
         at_risk = at_start + share_after * (entries - other_exits)
         survival = np.cumprod(1 - events / np.maximum(at_risk, np.maximum(events, 1)))
         falls = -np.diff(survival[bins[:, 1]], prepend=1)
-        return SurvivalCurve(self._steps(bins), falls, np.add.reduceat(events, bins[:, 0]))
+        steps = self._steps(bins)
+        if self.min_cell > 1:  # The plots end with the last step, which would else tell when the last event was.
+            steps = steps._replace(ends=np.clip(self._horizon(slice(None)), steps.starts, steps.ends))
+        return SurvivalCurve(steps, falls, np.add.reduceat(events, bins[:, 0]))

@@ -26,6 +26,7 @@ class CountsByLevel(NamedTuple):
     rounded_to: int  # 1 unless a policy judges the total
     rounded_by_sites: bool  # Some site has rounded its part, under its own rules.
     ignores_weights: bool
+    one_apart: tuple[str, ...] = ()  # The columns of which a level is an earlier study's but for one patient.
 
     @property
     def are_rounded(self) -> bool:

@@ -7,11 +7,17 @@ import numpy as np
 from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.methods.regression.levels.columns import features_with_levels, levels_of
 from dsml_flower.methods.regression.levels.contents import CountsByLevel, LevelCount
-from dsml_flower.methods.regression.levels.messages import CountLevels, kinds_of_patients
+from dsml_flower.methods.regression.levels.messages import CompareHazards, CountLevels, kinds_of_patients
 from dsml_flower.methods.regression.messages import FitSettings
 from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.notices import Notice
+from dsml_flower.support.text import listed
 from dsml_flower.tables.feature import Feature
+
+WAYS_OUT = (
+    "What may help: take exactly that study's rows (⟦cohort=DIR⟧), or keep the rows with gaps (⟦complete_cases=False⟧)."
+)
 
 
 def min_cell_of(sites: Federation) -> int:
@@ -36,16 +42,31 @@ def count_levels(sites: Federation, settings: FitSettings) -> CountsByLevel | No
     terms = Terms(sites.schema, profiled=True, references=settings.reference)
     levels: list[LevelCount] = []
     start = 0
+    one_apart = tuple(feature.name for feature, n_sites in zip(features, total.one_apart, strict=True) if n_sites > 0)
     for feature in features:
         of_feature = slice(start, start + len(levels_of(feature)))
-        levels += _levels(feature, counts[of_feature], total.sites[of_feature] > 0, terms, min_cell)
+        is_withheld = (total.sites[of_feature] > 0) | (feature.name in one_apart)
+        levels += _levels(feature, counts[of_feature], is_withheld, terms, min_cell)
         start = of_feature.stop
     return CountsByLevel(
         levels=levels,
         rounded_to=min_cell,
         rounded_by_sites=rounded_by_sites,
         ignores_weights=options.weights is not None and not is_weighted,
+        one_apart=one_apart,
     )
+
+
+def notes_on_levels(counts: CountsByLevel | None) -> list[Notice]:
+    if counts is None or not counts.one_apart:
+        return []
+    return [
+        Notice.general(
+            f"The events at each level of {listed(counts.one_apart)} are withheld, with any standardised risk or plot "
+            "over time: a level has the same patients as in an earlier study, but for one (min-group-rows). "
+            f"{WAYS_OUT}"
+        )
+    ]
 
 
 def _levels(
@@ -70,12 +91,18 @@ def _levels(
             yield count._replace(events=by_outcome[0] if terms.base_class else by_outcome[-1])
 
 
+def hazards_are_withheld(sites: Federation) -> bool:
+    """Return whether the baseline hazard, less an earlier one, would show a patient's time. No fold's is ever shown."""
+    return sites.delivered and bool(sites.evidence(CompareHazards()).one_apart[0] > 0)
+
+
 def levels_of_few(sites: Federation, feature: Feature) -> np.ndarray:
-    """Flag the levels in which a few patients may have some outcome, and those that cover for them. It takes a trip."""
+    """Flag the levels whose outcomes would show a few patients, and those that cover for them. It takes a trip."""
     total = sites.evidence(CountLevels(features=(feature.name,), by_frequency=False))
     patients = np.rint(total.counts[:, : kinds_of_patients(sites.schema)])
     if sites.outcome.kind == "survival":  # A risk by some time does not show how few were never seen to have it.
         patients = patients[:, [0, -1]]
     # What a site has withheld matters only if the other sites have nobody with that outcome.
     is_unknown = (total.sites[:-1] > 0) & (patients == 0).any(axis=1)
+    is_unknown |= total.one_apart[0] > 0
     return ROUNDED_LEVELS.withheld(patients, min_cell_of(sites), is_unknown)

@@ -4,7 +4,15 @@ import numpy as np
 
 from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.methods.regression.levels.columns import levels_of
-from dsml_flower.methods.regression.levels.messages import CountLevels, LevelCounts, kinds_of_patients, n_classes_of
+from dsml_flower.methods.regression.levels.messages import (
+    CompareHazards,
+    CountLevels,
+    HazardsApart,
+    LevelCounts,
+    kinds_of_patients,
+    n_classes_of,
+)
+from dsml_flower.site.cohorts.guard import hazards_are_one_apart, is_one_apart
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
@@ -22,6 +30,8 @@ def count_levels(request: CountLevels, rows: Rows) -> LevelCounts:
     has_own_rules = ROUNDED_LEVELS.applies(rows.min_cell)
     has_policy = ROUNDED_LEVELS.applies(rows.site.policy.min_group_rows)
     training = rows.training
+    has_events = kinds_of_patients(rows.schema) > 1
+    one_apart = {feature.name: has_events and is_one_apart(feature.name, rows) for feature in features}
     tables = []
     weighted_tables = []
     withheld = []
@@ -31,6 +41,7 @@ def count_levels(request: CountLevels, rows: Rows) -> LevelCounts:
         counts = _counts(rows, training, slots, n_levels)
         is_withheld = ROUNDED_LEVELS.withheld(counts[:, : kinds_of_patients(rows.schema)], rows.min_cell)
         if has_own_rules:
+            is_withheld |= one_apart[feature.name]
             counts = ROUNDED_LEVELS.rounded(counts, rows.min_cell)
             counts[is_withheld, 1:] = 0
         tables.append(counts)
@@ -44,7 +55,13 @@ def count_levels(request: CountLevels, rows: Rows) -> LevelCounts:
         counts=np.vstack(tables),
         copies=np.vstack(weighted_tables),
         sites=np.append(np.concatenate(withheld), has_own_rules).astype(float),
+        one_apart=np.array([one_apart[feature.name] for feature in features], float),
     )
+
+
+@handles(CompareHazards)
+def compare_hazards(request: CompareHazards, rows: Rows) -> HazardsApart:
+    return HazardsApart(rows=len(rows.y), one_apart=np.array([float(hazards_are_one_apart(rows))]))
 
 
 def _slots(design: Design, feature: Feature, column: Column) -> np.ndarray:

@@ -17,6 +17,7 @@ from dsml_flower.methods.regression.proportional_hazards.messages import (
 )
 from dsml_flower.methods.regression.site import likelihood_of
 from dsml_flower.models.time_steps import count_before
+from dsml_flower.site.cohorts.guard import hazards_are_one_apart, is_one_apart
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
@@ -40,14 +41,22 @@ def _withheld(events: np.ndarray, rows: Rows) -> np.ndarray:
     return ENOUGH_EVENTS_IN_CELLS.withheld(cells.by_term_and_depth(events, rows.design), rows.min_cell)
 
 
+def _one_apart(rows: Rows) -> np.ndarray:
+    """Flag the terms whose sums by period, less an earlier study's, would show the period of one patient's event."""
+    by_term = [any(is_one_apart(factor.feature, rows) for factor in term) for term in rows.design.model_terms]
+    return np.array(by_term, bool) | hazards_are_one_apart(rows)
+
+
 @handles(CountPeriods)
 def count_periods(request: CountPeriods, rows: Rows) -> PeriodCounts:
     """Count each cell's events by period, and flag the sums that the site's own rules withhold."""
     events = _events_in_cells(rows, _likelihood(request, rows).spells, request.cuts)
+    withheld = _withheld(events, rows)
+    withheld[_one_apart(rows), 1:] = True
     return PeriodCounts(
         rows=len(rows.y),
         events=NO_SMALL_COUNTS.enough_or_none(events, rows.min_cell).astype(float),
-        withheld=_withheld(events, rows).astype(float),
+        withheld=withheld.astype(float),
     )
 
 
