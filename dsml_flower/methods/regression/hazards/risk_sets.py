@@ -142,7 +142,7 @@ class ColumnSums:
         """Return the score and the information."""
         terms = self.risk_sets.terms
         weights = terms.weight * self.emphasis[terms.step]
-        score = self.sums.observed - self.sums.emphasised
+        score = self.sums.score
         information = self.sums.products.copy()
         for stratum, is_own, waves in self._by_stratum():
             means = self.means[stratum]

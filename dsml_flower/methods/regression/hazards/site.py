@@ -236,7 +236,7 @@ def sum_expected(request: SumExpected, rows: Rows) -> ExpectedSums:
     return ExpectedSums(
         rows=len(rows.y),
         log_risks=np.array([observed @ log_risks]),
-        observed=X.by_group(np.zeros(len(rows.y), int), observed, 1)[0],
+        score=X.by_group(np.zeros(len(rows.y), int), observed, 1)[0] - products[-1, :-1],
         expected=np.stack(expected, axis=1),
         emphasised=products[-1, :-1],
         products=products[:-1, :-1],
