@@ -14,6 +14,7 @@ from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
 from dsml_flower.disclosure.observed_risks import ROUNDED_RISKS
+from dsml_flower.disclosure.one_apart import NOT_ONE_APART
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
 from dsml_flower.disclosure.period_sums import ENOUGH_EVENTS_IN_CELLS
@@ -50,6 +51,7 @@ RULES: tuple[Rule, ...] = (
     NO_SMALL_COUNTS,
     NO_SMALL_CELLS,
     ROUNDED_LEVELS,
+    NOT_ONE_APART,
     ENOUGH_BEHIND_A_MEAN,
     NO_DOMINATED_MEAN,
     NO_FEW_BY_RELATED_COLUMNS,

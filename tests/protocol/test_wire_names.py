@@ -26,7 +26,7 @@ curves.ExamineEpisodes curves.CountMeetings curves.SumLogRank trends.CountPeriod
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
 newton.ExamineWeights newton.CountWithinSites newton.AskAboutIntercept newton.InterceptTerms newton.SumForIntercept
-levels.CountLevels effects.Standardise effect_risks.SumHazardSlopes effect_risks.StandardiseRisks
+levels.CompareHazards levels.CountLevels effects.Standardise effect_risks.SumHazardSlopes effect_risks.StandardiseRisks
 cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 newton.SumByThreshold newton.DifferentiateWithTheta

@@ -15,7 +15,7 @@ from dsml_flower.methods.needs import Needs, Replies
 from dsml_flower.methods.regression import site_intercepts
 from dsml_flower.methods.regression.equation.writing import equation_of
 from dsml_flower.methods.regression.fitting import LOCAL_C, MIN_FOR_A_SANDWICH
-from dsml_flower.methods.regression.levels.counting import count_levels
+from dsml_flower.methods.regression.levels.counting import count_levels, notes_on_levels
 from dsml_flower.methods.regression.levels.messages import LevelCounts
 from dsml_flower.methods.regression.messages import (
     ColumnMoments,
@@ -177,7 +177,7 @@ class Regression(RegressionSettings, StandardMethod):
                 Convergence("loss", solved.solution.minimum.losses, settled=True),
             ],
             reference_class=inferred.estimates.reference_class,
-            notes=list(inferred.notes),
+            notes=[*inferred.notes, *notes_on_levels(level_counts)],
             warnings=list(inferred.warnings),
         )
         run_steps(steps, sites, solved, fit)

@@ -116,16 +116,19 @@ class UnderHazards(OnGrid):
 
 class ExpectedSums(Sums):
     log_risks: Annotated[np.ndarray, Discloses("gradients", "how badly a trial model fits (its loss)")]
-    observed: Annotated[
-        np.ndarray, Discloses("gradients", "each column's sum over the events, such as a level's count")
-    ]
+    score: Annotated[np.ndarray, Discloses("gradients", "each column's sum over the events, such as a level's count")]
     expected: Annotated[np.ndarray, _EXPECTED]
     emphasised: Annotated[np.ndarray, _EXPECTED]
     products: Annotated[np.ndarray, Discloses("hessians", "sums of products of columns at that model (its Hessian)")]
 
+    @property
+    def observed(self) -> np.ndarray:
+        """The columns' sums over the events. They travel less the expected: a site's part can be one patient's row."""
+        return self.score + self.emphasised
+
 
 class SumExpected(UnderHazards, SumsRequest[ExpectedSums], name="hazards.SumExpected"):
-    """`observed`, `emphasised` and `products` weigh each step by `emphasis`, for a test of effects over time."""
+    """`score`, `emphasised` and `products` weigh each step by `emphasis`, for a test of effects over time."""
 
     doing = "summing gradients and Hessians"
 
@@ -135,7 +138,7 @@ class SumExpected(UnderHazards, SumsRequest[ExpectedSums], name="hazards.SumExpe
         width = schema.design.width
         return {
             "log_risks": (1,),
-            "observed": (width,),
+            "score": (width,),
             "expected": (count_strata(schema), len(self.opening_hazards), width),
             "emphasised": (width,),
             "products": (width, width),
