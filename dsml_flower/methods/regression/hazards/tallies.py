@@ -6,7 +6,7 @@ import numpy as np
 
 from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.families.likelihoods.spells import COMPETING, EVENT, Spells
-from dsml_flower.methods.regression.hazards.messages import EVENTS
+from dsml_flower.methods.regression.hazards.messages import EVENTS, OTHER_EXITS
 from dsml_flower.methods.regression.hazards.round_points import UNITS, Points, is_on_multiples
 from dsml_flower.models.time_steps import TimeSteps, count_before
 
@@ -65,8 +65,10 @@ def within_own_rules(
     Its events are given exactly, but only at the cuts that it allows. `events_of_parts` has the patients of each part
     whose sums would follow by subtraction.
     """
-    shown_rows = ENOUGH_EVENTS.in_whole_steps(row_counts, rows_in_a_step)
-    shown_patients = ENOUGH_EVENTS.in_whole_steps(patients, min_cell)
+    leaving = patients[EVENTS] + patients[OTHER_EXITS]
+    last_bins = [ENOUGH_EVENTS.last_followed(of_stratum, min_cell) for of_stratum in leaving]
+    shown_rows = ENOUGH_EVENTS.in_whole_steps(_leaving_by(last_bins, row_counts), rows_in_a_step)
+    shown_patients = ENOUGH_EVENTS.in_whole_steps(_leaving_by(last_bins, patients), min_cell)
     shown_rows[EVENTS] = 0
     shown_patients[EVENTS] = 0
     objections = np.ones((row_counts.shape[1], len(points.times) + 1))
@@ -80,10 +82,19 @@ def within_own_rules(
     return shown_rows, shown_patients, objections
 
 
-def without_the_longest(spells: Spells, patients: np.ndarray | None, points: np.ndarray, min_cell: int) -> Spells:
-    """Return the spells as a site with rules of its own may count them: each stratum's end at a round time.
+def _leaving_by(last_bins: list[int], counts: np.ndarray) -> np.ndarray:
+    """Return the counts with the few who are censored after each stratum's last bin moved into it."""
+    counts = counts.copy()
+    for other_exits, last in zip(counts[OTHER_EXITS], np.maximum(last_bins, 0), strict=True):
+        other_exits[last] = other_exits[last:].sum()
+        other_exits[last + 1 :] = 0
+    return counts
 
-    That is the end of the last bin that enough of its patients reach. Its counts would else show the longest follow-up.
+
+def without_the_longest(spells: Spells, patients: np.ndarray | None, points: np.ndarray, min_cell: int) -> Spells:
+    """Return the spells as a site with rules of its own may count them: no event is after a round time.
+
+    That is the end of the last bin that enough of a stratum's patients reach. The grid would else show the last event.
     """
     points = np.sort(points)
     exits = spells.exit.copy()
@@ -95,7 +106,8 @@ def without_the_longest(spells: Spells, patients: np.ndarray | None, points: np.
         bins = np.minimum(count_before(points, exits[latest_first]), len(points) - 1)
         last = ENOUGH_EVENTS.last_followed(np.bincount(bins), min_cell)
         if last >= 0:
-            exits[members] = np.minimum(exits[members], points[last])
+            events = members[spells.status[members] == EVENT]
+            exits[events] = np.minimum(exits[events], points[last])
     return spells._replace(entry=np.minimum(spells.entry, exits), exit=exits)
 
 
