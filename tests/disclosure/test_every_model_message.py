@@ -59,7 +59,10 @@ def test_every_message_is_announced_and_gives_no_figure_of_the_marked_patient(tm
 
     monkeypatch.setattr(simulate, "run_on_grid", announce)
     monkeypatch.setattr(Witness, "admitted", note)
-    twins = [run_series(table_with(secret), SERIES, tmp_path / str(secret)) for secret in (SECRET, OTHER_SECRET)]
+    twins = [
+        run_series(table_with(secret), SERIES, tmp_path / name)
+        for name, secret in {"first": SECRET, "twin": OTHER_SECRET}.items()
+    ]
 
     assert [answer.printed for answer in twins[0] if answer.folder is None] == []
     assert unannounced == set()
