@@ -48,14 +48,16 @@ class HiddenSiteEffects(Limit[Exposure]):
     def measure(self, rows: StudyRows, n_sites: int, policy: Policy) -> Exposure:
         """A held-back part's means follow from two fits, so each part counts."""
         table = rows.table
-        has_thin_part = np.any(table.patients_by(rows.parts, rows.split.part_count) < policy.min_group_rows)
-        shows_few = bool(has_thin_part) or _has_thin_slope(table, rows.schema, policy)
+        shows_few = self.has_thin_part(rows, policy) or _has_thin_slope(table, rows.schema, policy)
         return Exposure(HIDDEN_MEANS.is_tiny(table.patients(), policy), shows_few, n_sites, rows.schema)
+
+    def has_thin_part(self, rows: StudyRows, policy: Policy) -> bool:
+        return bool(np.any(rows.table.patients_by(rows.parts, rows.split.part_count) < policy.min_group_rows))
 
     def judge(self, evidence: Exposure, policy: Policy) -> Refusal | None:
         needed = sites_to_hide_among(_with_named_levels_only(evidence.schema.design))
         is_among_few = evidence.sites < needed and (evidence.is_tiny or evidence.shows_few)
-        is_told_by_size = evidence.shows_few and _tells_sizes_apart(evidence.schema)
+        is_told_by_size = evidence.shows_few and _tells_sites_apart(evidence.schema)
         if not (is_among_few or is_told_by_size):
             return None
         few = f"fewer than {policy.min_group_rows}"
@@ -67,7 +69,8 @@ class HiddenSiteEffects(Limit[Exposure]):
         else:
             cause = (
                 f"a site has {few} usable patients in all, in a held-back part or behind a random slope. However many "
-                "the sites are, the sums of a linear mixed model would reveal those patients' means."
+                "the sites are, a linear mixed model would reveal those patients' means, unless (1 | site) is its only "
+                "random term."
             )
         return self.refusal(
             policy,
@@ -90,11 +93,14 @@ class HiddenGroups(Limit[GroupSizes]):
     promise = "A group with a random effect and fewer patients than this is one of many."
 
     def count_small(self, table: Table, groups: np.ndarray, policy: Policy) -> int:
-        return int(is_few(table.patients_by(groups, int(groups.max(initial=-1)) + 1), policy.min_group_rows).sum())
+        return int(self.are_small(table, groups, policy).sum())
+
+    def are_small(self, table: Table, groups: np.ndarray, policy: Policy) -> np.ndarray:
+        return is_few(table.patients_by(groups, int(groups.max(initial=-1)) + 1), policy.min_group_rows)
 
     def judge(self, evidence: GroupSizes, policy: Policy) -> Refusal | None:
         design = evidence.schema.design
-        hide_among_others = evidence.groups >= sites_to_hide_among(design) and not _tells_sizes_apart(evidence.schema)
+        hide_among_others = evidence.groups >= sites_to_hide_among(design) and not _tells_groups_apart(evidence.schema)
         # Where the groups are patients, all are small. They hide each other as the rows of any Hessian do.
         hide_each_other = evidence.small_groups > max(2 * (design.width + 1), policy.min_group_rows)
         if not evidence.small_groups or hide_among_others or hide_each_other:
@@ -172,13 +178,20 @@ ENOUGH_WITHIN_GROUPS = EnoughWithinGroups()
 OWN_EFFECTS = OwnEffects()
 
 
-def _tells_sizes_apart(schema: Schema) -> bool:
-    """Return whether larger groups are no cover for a small one.
+def _tells_sites_apart(schema: Schema) -> bool:
+    """Return whether larger sites are no cover for a small one.
 
-    In a linear model a group's weight depends only on its size and on the trial variances. The totals of a few trips
-    are then linear equations for the sums over the groups of each size.
+    A linear model's totals can be solved for the groups of each size, unless the bands of `group_sizes` hide them.
+    Those are for the finest groups, and for an intercept alone.
     """
-    return schema.family.is_least_squares
+    terms = schema.options.formulas().all_random()
+    return schema.family.is_least_squares and any(term.slopes or term.column is not None for term in terms)
+
+
+def _tells_groups_apart(schema: Schema) -> bool:
+    """Return the same of a column's groups."""
+    terms = schema.options.formulas().all_random()
+    return schema.family.is_least_squares and any(term.slopes and term.column is not None for term in terms)
 
 
 def _with_named_levels_only(design: Design) -> Design:

@@ -8,7 +8,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import NonNegativeInt
 
+from dsml_flower.disclosure.group_sizes import Band
 from dsml_flower.families import family_named
+from dsml_flower.methods.regression.mixed.bands.messages import BandObjections, BandProducts, SizeCounts
 from dsml_flower.methods.regression.mixed.symmetric import packed_size
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Body, Reply, Sums, SumsRequest
@@ -27,7 +29,7 @@ _Products = Annotated[
     np.ndarray,
     Discloses("hessians", "sums of products of columns and outcome at trial variances, and how they change with those"),
     _SITES_MEANS,
-    Discloses("moments", "the means of the groups of each size, and so those of a group whose size no other has"),
+    Discloses("moments", "the means of the groups of each size, where a policy joins a rare size to its neighbours"),
 ]
 
 
@@ -50,6 +52,9 @@ class MarginalProducts(Sums):
     products: _Products
     first: _Products
     second: _Products
+    banding_sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites weigh a group as of another size", of_sites=True)
+    ]
     groups: _GroupCounts
 
 
@@ -92,6 +97,8 @@ class DifferentiateMarginal(AtVariances, SumsRequest[MarginalDerivatives], name=
 class SumMarginalProducts(AtVariances, SumsRequest[MarginalProducts], name="newton.SumMarginalProducts"):
     doing = "summing the mixed model's products"
 
+    bands: tuple[Band, ...] = ()  # of the finest groups' sizes. Each is from the total of `CountSizes`
+
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         n_entries = self.n_entries(schema)
         size = len(self.columns) + 1
@@ -102,6 +109,7 @@ class SumMarginalProducts(AtVariances, SumsRequest[MarginalProducts], name="newt
             "products": (size, size),
             "first": (n_entries, size, size),
             "second": (packed_size(n_entries), size, size),
+            "banding_sites": (1,),
             "groups": (1,),
         }
 
@@ -110,4 +118,6 @@ def replies_of_mixed_models(options: ColumnOptions) -> tuple[type[Reply], ...]:
     """Return what a study's random terms add to the replies of a regression."""
     if not options.formulas().all_random():
         return ()
-    return (MarginalProducts,) if family_named(options.family).is_least_squares else (MarginalDerivatives,)
+    if family_named(options.family).is_least_squares:
+        return SizeCounts, BandProducts, BandObjections, MarginalProducts
+    return (MarginalDerivatives,)

@@ -68,3 +68,4 @@ class RandomEffects(NamedTuple):
     scatters: tuple[Scatter, ...]  # of each component's effects in turn
     pearson: float = 0.0  # Pearson's chi-squared of a count, at the effects' modes
     deviance: float = 0.0  # of a count's rows, with what the effects add to it
+    is_banded: bool = False  # Some groups were weighed as of their band's mean size.

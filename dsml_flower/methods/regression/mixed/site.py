@@ -8,6 +8,7 @@ import numpy as np
 
 from dsml_flower.families import Family
 from dsml_flower.methods.regression.mixed.laplace import Mode, NoMode, find_mode, laplace
+from dsml_flower.methods.regression.mixed.bands.site import loadings as band_loadings
 from dsml_flower.methods.regression.mixed.levels import Covariance, GroupedRows, Groups, Level, in_order_of_size
 from dsml_flower.methods.regression.mixed.messages import (
     HOPELESS_LOSS,
@@ -17,7 +18,7 @@ from dsml_flower.methods.regression.mixed.messages import (
     MarginalProducts,
     SumMarginalProducts,
 )
-from dsml_flower.methods.regression.mixed.products import condensed, products_at
+from dsml_flower.methods.regression.mixed.products import Condensed, condensed, products_at
 from dsml_flower.methods.regression.mixed.quadrature import quadrature
 from dsml_flower.methods.regression.mixed.shrinkage import Shrinkage
 from dsml_flower.methods.regression.mixed.symmetric import root_of, spans
@@ -83,7 +84,24 @@ def _pearson(mode: Mode) -> float:
 def sum_marginal_products(request: SumMarginalProducts, rows: Rows) -> MarginalProducts:
     """Send the sums of a linear mixed model. Only the first request reads all the rows."""
     covariances = _covariances(request, rows)
+
+    def in_bands() -> tuple[Condensed, bool]:
+        loadings = band_loadings(rows, request.bands)
+        return condensed(_grouped(rows, request.references, request.columns, loadings)), bool((loadings != 1).any())
+
+    few_rows, is_banded = rows.remember((*_key("in bands", request), request.bands), in_bands)
+    return _marginal_products(few_rows, covariances, rows, is_banded)
+
+
+def products_for_own_fit(request: SumMarginalProducts, rows: Rows) -> MarginalProducts:
+    """Return the sums without any bands, for a fit of which only the estimates leave the site."""
     few_rows = rows.remember(_key("condensed", request), lambda: condensed(_grouped_for(request, rows)))
+    return _marginal_products(few_rows, _covariances(request, rows), rows, is_banded=False)
+
+
+def _marginal_products(
+    few_rows: Condensed, covariances: Sequence[Covariance], rows: Rows, is_banded: bool
+) -> MarginalProducts:
     sums = products_at(few_rows, covariances)
     return MarginalProducts(
         rows=len(rows.y),
@@ -93,6 +111,7 @@ def sum_marginal_products(request: SumMarginalProducts, rows: Rows) -> MarginalP
         products=sums.products,
         first=sums.first,
         second=sums.second,
+        banding_sites=np.array([is_banded], float),
         groups=_count_groups(rows, few_rows.levels),
     )
 
@@ -158,8 +177,13 @@ def _grouped_for(request: AtVariances, rows: Rows) -> GroupedRows:
     return _grouped(rows, request.references, request.columns)
 
 
-def _grouped(rows: Rows, references: Mapping[str, int], columns: Sequence[int]) -> GroupedRows:
-    """Return the training rows in the order of their groups. Only the last term can have several at a site."""
+def _grouped(
+    rows: Rows, references: Mapping[str, int], columns: Sequence[int], loadings: np.ndarray | None = None
+) -> GroupedRows:
+    """Return the training rows in the order of their groups.
+
+    Only the last term can have several at a site. Any `loadings` multiply each row's columns of that term.
+    """
     table = rows.training
     terms = rows.design.random
     order, finest = in_order_of_size(group_numbers(terms[-1], table))
@@ -167,6 +191,8 @@ def _grouped(rows: Rows, references: Mapping[str, int], columns: Sequence[int]) 
     levels = []
     for term in terms:
         Z = random_matrix(random_columns(term, rows.design, references), rows.design, table)
+        if loadings is not None and term == terms[-1]:
+            Z *= loadings[:, None]
         levels.append(Level(finest if term == terms[-1] else whole_site, np.ascontiguousarray(Z[order].T)))
     centre, scale = outcome_scaling(rows.schema)
     exposure = rows.schema.options.roles().get("exposure")

@@ -121,6 +121,7 @@ class _Fit:
         self._effects = [random_columns(term, self._schema.design, problem.terms.bases) for term in self._terms]
         self._orders = [len(effects) for effects in self._effects]
         self._n_groups = [0] * len(self._terms)
+        self._is_banded = False
 
     def generalised(self) -> _Fitted:
         """Fit two classes or a count. The standard errors allow for the variances' being estimated, as glmer's do."""
@@ -182,6 +183,7 @@ class _Fit:
         def evaluate(position: Position) -> Evaluation:
             covariances = self._covariances(position)
             sums = self._rows.total(SumMarginalProducts(**self._request_fields(covariances)))
+            self._is_banded = bool(sums.banding_sites[0])
             arrays = (getattr(sums, name) for name in Products._fields[1:])
             totals.append(Products(float(sums.log_determinant[0]), *arrays))
             best = profile(totals[-1], n_rows, self._criterion.reml)
@@ -231,6 +233,7 @@ class _Fit:
             cross_covariance=np.zeros((len(covariance), len(parameters))),
             df=Satterthwaite(covariance, gradients, for_df, n_rows - len(covariance)),
             scatters=self._scatters(found, components, residual_sd),
+            is_banded=self._is_banded,
         )
         log_likelihood = -best.loss - best.df * math.log(scale)
         if self._criterion.reml:  # Its determinant depends on the columns' units.

@@ -61,3 +61,4 @@ class MixedModel(NamedTuple):
     correlations: list[Correlation]
     prediction_intervals: list[PredictionInterval]
     site_effects: list[SiteEffect] | None  # None unless they were asked for
+    sizes_banded: bool = False  # The policy had some of the finest groups weighed as of their band's mean size.

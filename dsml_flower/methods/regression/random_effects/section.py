@@ -75,6 +75,11 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
             )
         elif model.approximation == "laplace":
             sentences.append("The likelihood was integrated by Laplace's approximation.")
+        if model.sizes_banded:
+            sentences.append(
+                "To prevent disclosure, groups of rare sizes were put in bands with those of neighbouring sizes, and "
+                "the variance of a group's intercept was multiplied by its band's mean size over its own."
+            )
         if model.df is not None:
             sentences.append("Tests and intervals of the fixed effects had Satterthwaite's degrees of freedom.")
         if any(spread.ci_low is not None for spread in self.spreads):

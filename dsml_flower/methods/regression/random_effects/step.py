@@ -69,6 +69,7 @@ def _section(
         correlations=list(measures.correlations(random, groups)),
         prediction_intervals=list(measures.prediction_intervals(solved.solution, random, groups)),
         site_effects=None if shown is None else list(_site_effects(sites.names, random.components[0].names, shown)),
+        sizes_banded=random.is_banded,
     )
     return RandomEffectsSection(sites.schema.family.name, list(measures.spreads(random, groups)), model)
 
@@ -83,6 +84,11 @@ def _site_effects(sites: list[str], terms: tuple[str, ...], shown: dict[str, Sit
 
 
 def _notes(sites: Federation, model: MixedModel) -> Iterator[Notice]:
+    if model.sizes_banded:
+        yield Notice.general(
+            "So that the sums single out no small group by its size, groups of neighbouring sizes were weighed as of "
+            "their mean size. The fit therefore differs slightly from that of the pooled rows."
+        )
     if len(sites.names) > 1 and model.groups[0].column is not None:
         yield Notice.general(
             "The model has no effect for the sites, and may reflect how they differ. To allow for that, add (1 | site)."
