@@ -49,18 +49,18 @@ def test_a_few_patients_in_a_held_back_part_or_one_arm_expose_their_site():
 
 
 @pytest.mark.slow
-def test_tiny_and_empty_sites_hide_among_many_unless_the_model_is_linear_and_withhold_their_effects():
-    rows = clustered((1, 3, *range(12, 30)))
+def test_tiny_and_empty_sites_hide_among_many_and_withhold_their_effects():
+    rows = clustered((1, 3, 1, 2, 2, 3, *range(12, 26)))
     rows.loc[rows.centre == "c00", "age"] = np.nan
     with pytest.raises(RunError, match="However many the sites are"):
-        fit(rows, "y ~ arm + age + (1 | site)")
+        fit(rows, "y ~ arm + age + (arm | site)")
     formula = "falls ~ arm + age + (1 | site)"
     run = fit(rows, formula, by_site=True, family="poisson")
     unguarded = fit(rows, formula, policy=None, masked=False, family="poisson")
     assert run.report["random_effects"][0]["sd"] == pytest.approx(unguarded.report["random_effects"][0]["sd"], rel=1e-4)
     assert run.report["mixed_model"]["groups"][0]["groups"] == 20
     assert {"c00", "c01"} < withheld_at(run)
-    assert 3 <= len(withheld_at(run)) < 10
+    assert 6 <= len(withheld_at(run)) < 14
     # Along a column of the sites themselves, the effects that are shown would give the others away.
     rows["teaching"] = rows.centre.isin(["c01", "c05", "c06", "c07"]).map({True: "yes", False: "no"})
     assert len(withheld_at(fit(rows, formula + " + teaching", by_site=True, family="poisson"))) == 20

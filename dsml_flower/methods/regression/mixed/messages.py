@@ -120,4 +120,4 @@ def replies_of_mixed_models(options: ColumnOptions) -> tuple[type[Reply], ...]:
         return ()
     if family_named(options.family).is_least_squares:
         return SizeCounts, BandProducts, BandObjections, MarginalProducts
-    return (MarginalDerivatives,)
+    return SizeCounts, MarginalDerivatives

@@ -1,12 +1,17 @@
 """The trip that counts a mixed model's groups before it is fitted, and what is refused on its totals."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.group_sizes import HIDDEN_SIZES, Counts
+from dsml_flower.disclosure.lone_groups import NO_LONE_GROUPS, Likeness
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.disclosure.random_effects import ENOUGH_WITHIN_GROUPS, HIDDEN_GROUPS, GroupSizes, VariationWithin
 from dsml_flower.disclosure.rule import Limit
+from dsml_flower.methods.regression.mixed.bands.messages import CountSizes
 from dsml_flower.methods.regression.random_effects.messages import CountGroups, GroupCounts
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError, RunError
@@ -42,7 +47,10 @@ def require_suited_groups(sites: Federation) -> None:
     if has_only_site_intercepts and policy.min_group_rows == UNRESTRICTED.min_group_rows:
         return  # There is nothing to count, so the trip is saved.
 
-    total = count_groups(sites, terms)
+    jobs: list[Callable[[Federation], Any]] = [partial(count_groups, terms=terms)]
+    if sites.delivered and HIDDEN_SIZES.applies(policy) and not sites.schema.family.is_least_squares:
+        jobs += [partial(_likeness, term) for term in terms]
+    total, *likenesses = sites.together([(sites.schema, job) for job in jobs])
     n_groups, n_small = (round(float(count)) for count in total.groups)
     by_slope = iter(total.slopes)
     for term, by_column in zip(terms, total.columns, strict=True):
@@ -51,6 +59,19 @@ def require_suited_groups(sites: Federation) -> None:
             _require_enough_groups(term, n_groups, sites)
         _require(ENOUGH_WITHIN_GROUPS, VariationWithin(term.name, terms_of_columns(sites.design), by_column), policy)
         _require_varying_slopes(term, np.array([next(by_slope) for _ in term.slopes]))
+    for likeness in likenesses:
+        _require(NO_LONE_GROUPS, likeness, policy)
+
+
+def _likeness(term: RandomTerm, sites: Federation) -> Likeness:
+    """Count the term's groups by size, and in the same trip by pattern if the rule asks for that."""
+
+    def count(by_pattern: bool, job: Federation) -> Counts:
+        return Counts(*job.evidence(CountSizes(term=term, by_pattern=by_pattern)).counts[0])
+
+    if term.column is None or not sites.schema.family.predicts_classes:
+        return Likeness(term, count(False, sites), None)
+    return Likeness(term, *sites.together([(sites.schema, partial(count, by_pattern)) for by_pattern in (False, True)]))
 
 
 def _require(rule: Limit[Any], evidence: Any, policy: Policy) -> None:

@@ -14,6 +14,7 @@ from dsml_flower.disclosure.random_effects import (
     VariationWithin,
 )
 from dsml_flower.disclosure.within_sites import NO_THIN_LINES
+from dsml_flower.methods.regression.mixed.bands.site import require_no_lone_group
 from dsml_flower.methods.regression.mixed.site import predicted_effects
 from dsml_flower.methods.regression.random_effects.messages import (
     AskAboutEffects,
@@ -58,6 +59,7 @@ def count_groups(request: CountGroups, rows: Rows) -> GroupCounts:
         sizes[:] = own.groups, own.small_groups
         if not rows.on_totals:
             _require_own_rules(own, VariationWithin(term.name, terms_of_columns(rows.design), by_column[-1]), rows)
+            require_no_lone_group(term, rows)
     return GroupCounts(
         rows=len(rows.y),
         groups=sizes,

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsml_flower.disclosure.group_sizes import HIDDEN_SIZES, SIZE_BINS, Band, Counts, Cover, size_bins
+from dsml_flower.disclosure.lone_groups import NO_LONE_GROUPS, Likeness
 from dsml_flower.disclosure.random_effects import HIDDEN_GROUPS, HIDDEN_SITE_EFFECTS
 from dsml_flower.methods.regression.mixed.bands.messages import (
     PATTERN_BINS,
@@ -20,6 +22,7 @@ from dsml_flower.methods.regression.mixed.bands.messages import (
     SumBandProducts,
 )
 from dsml_flower.methods.regression.mixed.bands.search import Search, finest_terms
+from dsml_flower.models.matrix import Matrix
 from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
@@ -104,6 +107,15 @@ def loadings(rows: Rows, sent: Sequence[Band]) -> np.ndarray:
         is_in_band = band.holds(bins) & (sizes > 0)
         ratios[is_in_band] = band.mean_size / sizes[is_in_band]
     return np.sqrt(ratios)[groups.numbers]
+
+
+def require_no_lone_group(term: RandomTerm, rows: Rows) -> None:
+    """Hold a column's groups to the rule of the binomial and Poisson families, under the site's own rules."""
+    family = rows.schema.family
+    if family.is_least_squares or not (HIDDEN_SIZES.applies(rows.site.policy) and _is_final_fit(rows)):
+        return
+    by_pattern = _pattern_counts(term, rows)[0] if family.predicts_classes else None
+    NO_LONE_GROUPS.require(Likeness(term, _size_counts(term, rows), by_pattern), rows.site.policy)
 
 
 def _require_cover(term: RandomTerm, bands: Sequence[Band], rows: Rows) -> None:
@@ -200,10 +212,16 @@ def _pattern_counts(term: RandomTerm, rows: Rows) -> list[Counts]:
 
 
 def _pattern_bins(term: RandomTerm, groups: _Groups, rows: Rows) -> np.ndarray:
-    """Return, for each hash, the bin of each group's products of the term's columns."""
-    Z = random_matrix(random_columns(term, rows.design, {}), rows.design, groups.table).T
+    """Return, for each hash, the bin of each group's pattern, as the rule of the model's family defines that."""
     hashes = np.zeros((PATTERN_HASHES, len(groups.is_small)), np.int64)
-    for left, right in zip(*np.tril_indices(len(Z)), strict=True):
-        steps = np.rint(groups.sum(Z[left] * Z[right]) / _PATTERN_STEP) % _HASH_PRIME
+    if not groups.table.n_rows:
+        return hashes
+    if rows.schema.family.is_least_squares:
+        Z = random_matrix(random_columns(term, rows.design, {}), rows.design, groups.table).T
+        columns = [left * right for left, right in combinations_with_replacement(Z, 2)]
+    else:
+        columns = list(Matrix.of(rows.design, groups.table).dense().T)
+    for column in columns:
+        steps = np.rint(groups.sum(column) / _PATTERN_STEP) % _HASH_PRIME
         hashes = (hashes + steps.astype(np.int64)) * np.array(_HASH_FACTORS)[:, None] % _HASH_PRIME
     return hashes % PATTERN_BINS
