@@ -32,6 +32,9 @@ _BINS_TO_DOUBLE = 8
 SIZE_BINS = _EXACT_SIZES + 16 * _BINS_TO_DOUBLE
 _TELLING_TRIPS = 5  # A fit's later trials are too near each other to tell more.
 _SUMS_OF_TWO_VARIANCES = 6  # in one trip: the products, with their first and second derivatives
+# Visits near their planned times make nearly one pattern for each size. Among more sizes, those this near hide it.
+_FEW_SIZES_WITH_SLOPES = 12
+_NEAR_IN_SIZE = 1.25
 
 
 class Counts(NamedTuple):
@@ -97,12 +100,12 @@ class HiddenSizes(Limit[Cover]):
             bands = _joined_to_a_neighbour(bands, thin[0], counts)
         return bands
 
-    def widened(self, bands: list[Band], exposed: Sequence[Band], counts: Counts, policy: Policy) -> list[Band]:
-        """Return the bands once each of those `exposed` has taken in enough further groups."""
+    def widened(self, bands: list[Band], exposed: Sequence[Band], counts: Counts, more_groups: int) -> list[Band]:
+        """Return the bands once each of those `exposed` has taken in at least so many more groups."""
         for narrow in exposed:
             while len(bands) > 1:
                 band = next(band for band in bands if band.start <= narrow.start < band.stop)
-                if band.groups >= narrow.groups + policy.min_group_rows:
+                if band.groups >= narrow.groups + more_groups:
                     break
                 bands = _joined_to_a_neighbour(bands, band, counts)
         return bands
@@ -167,8 +170,17 @@ class HiddenPatterns(Limit[Cover]):
         n_variances = math.comb(n_effects + 1, 2)
         return np.count_nonzero(np.rint(counts.groups)) <= _TELLING_TRIPS * math.comb(n_variances + 2, 2)
 
+    def hides_sizes(self, by_size: Counts, policy: Policy) -> bool:
+        """Return whether each small group has enough of its size, or of about that, however its times differ."""
+        ratio = _NEAR_IN_SIZE if np.count_nonzero(np.rint(by_size.groups)) > _FEW_SIZES_WITH_SLOPES else 1.0
+        for size in self.of_small_groups(by_size):
+            lowest, highest = size_bins(size.mean_size * np.array([1 / ratio, ratio])).tolist()
+            if not HIDDEN_SIZES.is_enough(Band.of(by_size, lowest, highest + 1), policy):
+                return False
+        return True
+
     def of_small_groups(self, counts: Counts) -> list[Band]:
-        """Return each pattern that a small group has."""
+        """Return each bin that has a small group."""
         return [Band.of(counts, place, place + 1) for place in np.flatnonzero(np.rint(counts.small_groups)).tolist()]
 
     def judge(self, evidence: Cover, policy: Policy) -> Refusal | None:
@@ -178,9 +190,9 @@ class HiddenPatterns(Limit[Cover]):
         return self.refusal(
             policy,
             f"under the random slopes of {quoted(term.name)}, the sums of a linear mixed model can be solved for the "
-            "groups with each pattern of visits. Fewer patients than that have one of the patterns, in all or in a "
+            "groups with each number or pattern of visits. Fewer patients than that have one of those, in all or in a "
             "held-back part, or one of them stands apart from the rest in the terms, and their means would be "
-            f"revealed. Use (1 | {printable(term.name)}), which hides rare patterns, or the visits' actual times.",
+            f"revealed. Use (1 | {printable(term.name)}), which hides rare numbers of visits, or use fewer terms and folds.",
         )
 
 

@@ -87,7 +87,8 @@ def _arrays_to_search(reply: Reply, rows: Rows) -> list[tuple[str, np.ndarray]]:
     # seen only in a masked total, in which the patients with each level have been counted and found enough.
     if isinstance(reply, Products):
         return []
-    return [(kind, array) for kind, array in arrays if kind != "hessians"]
+    hessians = {id(array) for kind, array in arrays if kind == "hessians"}  # One can declare other kinds too.
+    return [(kind, array) for kind, array in arrays if id(array) not in hessians]
 
 
 def _candidate_rows(array: np.ndarray, kind: str, key_column: _KeyColumn, width: int) -> Iterator[np.ndarray]:

@@ -32,6 +32,10 @@ def with_visits(*patients):
     return trial(np.repeat(np.arange(1, len(patients) + 1), patients))
 
 
+def at_actual_times(rows):
+    return rows.assign(week=rows.week + np.random.default_rng(0).normal(0, 0.2, len(rows)))
+
+
 def sds(report):
     return [line["sd"] for line in report["random_effects"]]
 
@@ -155,18 +159,24 @@ def test_the_only_patient_to_miss_a_visit_is_refused_if_a_term_would_tell_them_a
 
 
 @pytest.mark.slow
+def test_a_band_with_a_sites_one_row_is_not_taken_for_a_leak_of_that_row():
+    assert fit(with_visits(5, 0, 60), "y ~ age + week + (1 | patient_id)")["rows_flow"]["analysed"] == 185
+
+
+@pytest.mark.slow
 def test_under_its_own_rules_a_site_bands_its_own_groups():
     assert fit(with_visits(2, 9, 12, 100), OVER_TIME, OWN_RULES)["mixed_model"]["sizes_banded"]
 
 
 @pytest.mark.slow
-def test_random_slopes_are_refused_only_for_a_rare_pattern_among_few():
+def test_random_slopes_are_refused_for_a_rare_size_or_a_rare_pattern_among_few():
     assert not fit(with_visits(0, 20, 20, 40), SLOPES)["mixed_model"]["sizes_banded"]
-    rare = with_visits(0, 2, 20, 60)
-    with pytest.raises(RunError, match="each pattern of visits"):
-        fit(rare, SLOPES)
-    actual_times = rare.week + np.random.default_rng(0).normal(0, 0.2, len(rare))
-    assert fit(rare.assign(week=actual_times), SLOPES)["rows_flow"]["analysed"] == len(rare)
+    one_came_late = with_visits(0, 0, 60)
+    one_came_late.loc[2, "week"] = 3
+    for rare in (one_came_late, at_actual_times(with_visits(0, 2, 20, 60))):
+        with pytest.raises(RunError, match="each number or pattern of visits"):
+            fit(rare, SLOPES)
+    assert fit(at_actual_times(one_came_late), SLOPES)["rows_flow"]["analysed"] == len(one_came_late)
 
 
 @pytest.mark.slow

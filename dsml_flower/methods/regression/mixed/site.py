@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.families import Family
-from dsml_flower.methods.regression.mixed.laplace import Mode, NoMode, find_mode, laplace
 from dsml_flower.methods.regression.mixed.bands.site import loadings as band_loadings
+from dsml_flower.methods.regression.mixed.laplace import Mode, NoMode, find_mode, laplace
 from dsml_flower.methods.regression.mixed.levels import Covariance, GroupedRows, Groups, Level, in_order_of_size
 from dsml_flower.methods.regression.mixed.messages import (
     HOPELESS_LOSS,

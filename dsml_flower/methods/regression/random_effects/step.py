@@ -87,7 +87,7 @@ def _notes(sites: Federation, model: MixedModel) -> Iterator[Notice]:
     if model.sizes_banded:
         yield Notice.general(
             "So that the sums single out no small group by its size, groups of neighbouring sizes were weighed as of "
-            "their mean size. The fit therefore differs slightly from that of the pooled rows."
+            "their mean size. So the fit is not exactly that of the pooled rows."
         )
     if len(sites.names) > 1 and model.groups[0].column is not None:
         yield Notice.general(

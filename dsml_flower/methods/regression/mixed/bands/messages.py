@@ -7,6 +7,7 @@ from pydantic import NonNegativeInt
 
 from dsml_flower.disclosure.group_sizes import SIZE_BINS, Band, Counts
 from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.leverage_messages import Products
 from dsml_flower.protocol.messages import Body, Sums, SumsRequest
 from dsml_flower.tables.formula.grouping_terms import RandomTerm
 from dsml_flower.tables.schema import Schema
@@ -20,7 +21,9 @@ class SizeCounts(Sums):
     counts: Annotated[np.ndarray, Discloses("moments", "how many groups and patients have each size or pattern")]
 
 
-class BandProducts(Sums):
+class BandProducts(Products):
+    """X'X of the groups' means, for each band."""
+
     products: Annotated[
         np.ndarray, Discloses("moments", "sums of products of the predictors' means, over groups of like size")
     ]

@@ -52,10 +52,13 @@ class Search:
         return ()
 
     def _bands_of_sizes(self, term: RandomTerm, is_final_fit: bool) -> tuple[Band, ...]:
-        counts = Counts(*self._ask(CountSizes(term=term, by_pattern=False)).counts[0])
+        counts = self._count_sizes(term)
         all_in_one = [Band.of(counts, 0, SIZE_BINS)]
         # A fold's sums by size, set against the final fit's, would give its held-back groups' by size.
         bands = HIDDEN_SIZES.first_bands(counts, self._policy) if is_final_fit else all_in_one
+        more_groups = self._policy.min_group_rows
+        if term.column is None:  # To take in larger sites needs a trip for their products, so there are fewer tries.
+            more_groups *= 2
         while True:
             needed = HIDDEN_SIZES.with_small_groups(bands, counts)
             HIDDEN_SIZES.require(Cover(term, self._are_enough(needed)), self._policy)
@@ -63,11 +66,13 @@ class Search:
             if not exposed:
                 return tuple(needed)
             HIDDEN_SIZES.require(Cover(term, is_hidden=len(bands) > 1), self._policy)
-            bands = HIDDEN_SIZES.widened(bands, exposed, counts, self._policy)
+            bands = HIDDEN_SIZES.widened(bands, exposed, counts, more_groups)
             if self._trips >= _MAX_TRIPS:
                 bands = all_in_one
 
     def _hides_patterns(self, term: RandomTerm, is_final_fit: bool) -> bool:
+        if is_final_fit and not HIDDEN_PATTERNS.hides_sizes(self._count_sizes(term), self._policy):
+            return False
         histograms = [Counts(*counts) for counts in self._ask(CountSizes(term=term, by_pattern=True)).counts]
         n_effects = len(random_columns(term, self._schema.design, {}))
         if not HIDDEN_PATTERNS.can_be_told_apart(histograms[0], n_effects):
@@ -76,6 +81,9 @@ class Search:
         if not all(map(self._are_enough, patterns)):
             return False
         return not (is_final_fit and self._exposed(term, patterns[0], n_bands=0, by_pattern=True))
+
+    def _count_sizes(self, term: RandomTerm) -> Counts:
+        return Counts(*self._ask(CountSizes(term=term, by_pattern=False)).counts[0])
 
     def _are_enough(self, bands: Sequence[Band]) -> bool:
         return all(HIDDEN_SIZES.is_enough(band, self._policy) for band in bands)
