@@ -52,7 +52,7 @@ def contributions(family: str, X: np.ndarray, y: np.ndarray, trial: np.ndarray) 
 
 
 def plainness(family: str, has_age: bool, kind: str, n_groups: int, others: Sequence[int], lone: int) -> float:
-    """The terms are the arm, a patient's week, and perhaps age. The first two groups are the lone one's two versions."""
+    """The terms are the arm, a patient's week, and perhaps age. The lone group comes first, in two versions."""
     random = np.random.default_rng(0)
     sizes = np.append([lone, lone], random.choice(others, POPULATION))
     shape = (len(sizes), sizes.max())

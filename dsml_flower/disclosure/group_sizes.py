@@ -45,6 +45,10 @@ class Counts(NamedTuple):
     patients: np.ndarray
     rows: np.ndarray  # by their frequency weights
 
+    def n_occupied(self) -> int:
+        """Return how many sizes or patterns there are."""
+        return int(np.count_nonzero(np.rint(self.groups)))
+
 
 class Band(NamedTuple):
     """The bins from `start` to before `stop`, with their totals."""
@@ -168,11 +172,11 @@ class HiddenPatterns(Limit[Cover]):
     def can_be_told_apart(self, counts: Counts, n_effects: int) -> bool:
         """Return whether the patterns are no more than the sums that a fit sends of each product."""
         n_variances = math.comb(n_effects + 1, 2)
-        return np.count_nonzero(np.rint(counts.groups)) <= _TELLING_TRIPS * math.comb(n_variances + 2, 2)
+        return counts.n_occupied() <= _TELLING_TRIPS * math.comb(n_variances + 2, 2)
 
     def hides_sizes(self, by_size: Counts, policy: Policy) -> bool:
         """Return whether each small group has enough of its size, or of about that, however its times differ."""
-        ratio = _NEAR_IN_SIZE if np.count_nonzero(np.rint(by_size.groups)) > _FEW_SIZES_WITH_SLOPES else 1.0
+        ratio = _NEAR_IN_SIZE if by_size.n_occupied() > _FEW_SIZES_WITH_SLOPES else 1.0
         for size in self.of_small_groups(by_size):
             lowest, highest = size_bins(size.mean_size * np.array([1 / ratio, ratio])).tolist()
             if not HIDDEN_SIZES.is_enough(Band.of(by_size, lowest, highest + 1), policy):
@@ -192,7 +196,8 @@ class HiddenPatterns(Limit[Cover]):
             f"under the random slopes of {quoted(term.name)}, the sums of a linear mixed model can be solved for the "
             "groups with each number or pattern of visits. Fewer patients than that have one of those, in all or in a "
             "held-back part, or one of them stands apart from the rest in the terms, and their means would be "
-            f"revealed. Use (1 | {printable(term.name)}), which hides rare numbers of visits, or use fewer terms and folds.",
+            f"revealed. Use (1 | {printable(term.name)}), which hides rare numbers of visits, or fewer terms "
+            "and folds.",
         )
 
 

@@ -79,7 +79,7 @@ def _is_told_from_few_kinds(evidence: Likeness, policy: Policy) -> bool:
     _, by_size, by_pattern = evidence
     sizes = [Band.of(by_size, place, place + 1) for place in _small_bins(by_size)]
     has_rare_size = not all(HIDDEN_SIZES.is_enough(size, policy) for size in sizes)
-    if by_pattern is not None and np.count_nonzero(np.rint(by_pattern.groups)) <= _FEW_PATTERNS:
+    if by_pattern is not None and by_pattern.n_occupied() <= _FEW_PATTERNS:
         is_alone = (np.rint(by_pattern.patients) == 1).any()
         return has_rare_size or bool(is_alone)
-    return has_rare_size and np.count_nonzero(np.rint(by_size.groups)) <= _FEW_SIZES
+    return has_rare_size and by_size.n_occupied() <= _FEW_SIZES
