@@ -10,9 +10,11 @@ from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_
 from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW
+from dsml_flower.disclosure.group_sizes import HIDDEN_PATTERNS, HIDDEN_SIZES
 from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
+from dsml_flower.disclosure.lone_groups import NO_LONE_GROUPS
 from dsml_flower.disclosure.observed_risks import ROUNDED_RISKS
 from dsml_flower.disclosure.one_apart import NOT_ONE_APART
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
@@ -77,6 +79,9 @@ RULES: tuple[Rule, ...] = (
     HIDDEN_MEANS,
     HIDDEN_SITE_EFFECTS,
     HIDDEN_GROUPS,
+    HIDDEN_SIZES,
+    HIDDEN_PATTERNS,
+    NO_LONE_GROUPS,
     ENOUGH_WITHIN_GROUPS,
     OWN_ESTIMATES,
     OWN_INTERCEPT,

@@ -12,6 +12,7 @@ svm.LocalSVM svm.FitSVM svm.Accuracies svm.ScoreSVMs
 sgd.RunSGD sgd.RunSGDWithCurvature
 newton.FitLocally newton.Differentiate newton.SumPatients newton.FitIntercept newton.SiteIntercept
 newton.DifferentiateMarginal newton.SumMarginalProducts
+newton.CountSizes newton.SumBandProducts newton.JudgeBands
 newton.CountGroups newton.AskAboutEffects newton.EffectTerms newton.PredictEffects newton.SiteEffects
 landmark.Means landmark.Cluster landmark.HingeGradient
 cascade.TrainingRows cascade.SendSupport cascade.SendViolators

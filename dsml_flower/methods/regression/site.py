@@ -64,7 +64,8 @@ from dsml_flower.methods.regression.messages import (
     WithinSiteCounts,
     require_narrow,
 )
-from dsml_flower.methods.regression.mixed.site import without_site_term
+from dsml_flower.methods.regression.mixed.messages import SumMarginalProducts
+from dsml_flower.methods.regression.mixed.site import products_for_own_fit, without_site_term
 from dsml_flower.methods.regression.mixed.solver import solve_any
 from dsml_flower.methods.regression.own_fit import fit_for_a_start, fit_penalised
 from dsml_flower.methods.regression.profiling import Elimination
@@ -503,6 +504,8 @@ def _solve_alone(rows: Rows, settings: FitSettings, clustered: bool) -> Solution
     rows = without_site_term(rows)
 
     def answer(request: Any) -> Any:
+        if isinstance(request, SumMarginalProducts):
+            return products_for_own_fit(request, rows)
         _, handle = handler_for(request.wire_name)
         return handle(request, rows)
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.group_sizes import Band
 from dsml_flower.methods.regression import site_intercepts
 from dsml_flower.methods.regression.firth_profile import with_profiles
 from dsml_flower.methods.regression.fitting import Solution, Summed
@@ -18,6 +19,7 @@ from dsml_flower.methods.regression.hazards.shared import require_steps, shared_
 from dsml_flower.methods.regression.hazards.timeline import Timeline, find_timeline, needs_timeline
 from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import FitAlone, FitSettings, SiteEstimates
+from dsml_flower.methods.regression.mixed.bands.server import find_bands, total_in_bands
 from dsml_flower.methods.regression.mixed.solver import BEST, Criterion, comparable, needs_refit, solve_any
 from dsml_flower.methods.regression.nested import Nested, nested_models
 from dsml_flower.methods.regression.proportional_hazards.periods import Periods, timeline_and_periods
@@ -91,7 +93,8 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
     shared_grid = None
     if schema.options.baseline is not None:  # The fit then rests on the grid. Otherwise it is found beside the fit.
         shared_grid = require_steps(find_timeline(sites), schema)
-    solver = _Solver(settings, n_clusters, shared_grid=shared_grid)
+    bands = find_bands(sites.under(schema if further.nested is None else further.nested.joined))
+    solver = _Solver(settings, n_clusters, shared_grid=shared_grid, bands=bands)
 
     jobs: dict[str | Term, tuple[Schema, Callable[[Federation], Any]]] = {}
     if needs_timeline(schema, sites.delivered):
@@ -102,7 +105,7 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
     if further.nested is not None:
         # The test takes only this model's likelihood, so a trip for its sandwich would be wasted.
         criterion = comparable(schema, further.nested.other, settings)
-        without_sandwich = _Solver(replace(settings, robust=False), n_clusters, criterion, shared_grid)
+        without_sandwich = _Solver(replace(settings, robust=False), n_clusters, criterion, shared_grid, bands)
         if needs_refit(schema, settings, criterion):
             jobs["model refitted"] = (schema, without_sandwich.pooled)
         jobs["comparison model"] = (further.nested.other, without_sandwich.pooled)
@@ -158,11 +161,12 @@ class _Solver(NamedTuple):
     n_clusters: int
     criterion: Criterion = BEST
     shared_grid: Timeline | None = None  # on which the sites share a baseline hazard
+    bands: tuple[Band, ...] = ()  # of a linear mixed model's sizes of groups
 
     def totals(self, sites: Federation) -> Summed:
         if self.shared_grid is not None:
             return shared_sums(sites, self.shared_grid, self.n_clusters)
-        return Summed(sites.total, len(sites.names), self.n_clusters)
+        return Summed(total_in_bands(sites, self.bands), len(sites.names), self.n_clusters)
 
     def pooled(self, sites: Federation) -> Solution:
         solution = solve_any(self.totals(sites), sites.schema, self.settings, self.criterion)
