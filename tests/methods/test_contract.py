@@ -86,7 +86,8 @@ def test_a_family_that_it_does_not_fit_is_refused_by_name(title):
     method = method_of(title)
     for name in family_names():
         family = family_named(name)
-        study = Study(label="label", family=name, time="time" if family.needs_time else None)
+        competing = ("2",) if family.keeps_competing_at_risk else ()
+        study = Study(label="label", family=name, time="time" if family.needs_time else None, competing=competing)
         if method.needs().suits(family):
             assert study.resolved(method).family == name
         else:

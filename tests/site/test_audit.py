@@ -54,7 +54,10 @@ def test_the_log_names_the_columns_what_was_withheld_and_the_sentence_that_left(
     assert (first["columns"], first["withheld"]) == (["age", "dose", "ward", "label"], ["rare categories of 'ward'"])
     assert last["sentence"] in str(refusal.value)
     shown = command("audit", tmp_path / "bern", "--run", last["run"]).out
-    assert all(words in shown for words in ("'dose', 'ward', 'label'", "rare categories", "Sent in place of newton"))
+    assert all(
+        words in shown
+        for words in ("'dose', 'ward', 'label'", "rare categories", "Sent in place of", "newton.FitLocally")
+    )
 
 
 def test_nothing_goes_if_the_log_cannot_be_written(tmp_path):

@@ -10,7 +10,7 @@ from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
 from dsml_flower import RunError, simulate
-from dsml_flower.families.likelihoods import cox
+from dsml_flower.families.likelihoods import risk_sets
 from dsml_flower.methods.regression import fitting, newton, own_fit
 from dsml_flower.models import matrix
 from dsml_flower.strategies import NewtonLogistic, Regression
@@ -62,7 +62,7 @@ def test_what_a_sites_sample_misses_costs_no_trips(family, odd, monkeypatch):
 
 
 def test_a_heavy_row_in_a_sites_sample_counts_once_towards_the_limit(as_if_large, monkeypatch):
-    monkeypatch.setattr(cox, "MAX_EVENTS", 5_000)
+    monkeypatch.setattr(risk_sets, "MAX_EVENTS", 5_000)
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"x": random.normal(size=2_000), "time": random.exponential(size=2_000), "copies": 1})
     frame["y"], frame.loc[0, "copies"] = 1 * (frame.index % 3 < 2), 2_000
