@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dsml_flower.models.matrix import Matrix
 from dsml_flower.tables.compared_sets import NOT_COMPARED, compared_sets
 from dsml_flower.tables.formula.lines import Line, column_lines, lines_of_feature, patients_behind_columns
 from dsml_flower.tables.names import column_key
@@ -48,9 +49,7 @@ def _differing_within_sets(
     sets = compared_sets(table, schema)
     compared = np.flatnonzero(sets != NOT_COMPARED)
     compared = compared[np.argsort(sets[compared], kind="stable")]
-    shares = np.ones(table.n_rows)  # A patient's rows make one patient together.
-    if table.patient_numbers is not None:
-        shares /= np.bincount(table.patient_numbers)[table.patient_numbers]
+    shares = _shares_of_patients(table)
 
     def count(values: np.ndarray) -> np.ndarray:
         for rows in (compared[:_FIRST_ROWS], compared):
@@ -66,6 +65,31 @@ def _differing_within_sets(
         for slot, line in enumerate(lines_of_feature(feature, schema.exact)):
             by_line[line] = count(cells if feature.levels is None else cells == slot)
     return by_line
+
+
+def apart_within_sets(X: Matrix, table: Table, schema: Schema, enough: int) -> np.ndarray:
+    """Count, up to `enough`, the patients who are unlike their set in each column of the table's matrix."""
+    sets = compared_sets(table, schema)
+    compared = np.flatnonzero(sets != NOT_COMPARED)
+    shares = _shares_of_patients(table)[compared]
+
+    def count(values: np.ndarray) -> int:
+        return table.patients(compared[_off_the_commonest(values[compared], sets[compared], shares)])
+
+    counts = np.zeros(X.width, int)
+    for column, values in zip(X.places, X.numbers, strict=True):
+        counts[column] = count(values)
+    for codes in X.codes:
+        for column in np.unique(codes[codes < X.width]):
+            counts[column] = count(codes == column)
+    return np.minimum(counts, enough)
+
+
+def _shares_of_patients(table: Table) -> np.ndarray:
+    """Return each row's share of its patient, whose rows make one together."""
+    if table.patient_numbers is None:
+        return np.ones(table.n_rows)
+    return 1 / np.bincount(table.patient_numbers)[table.patient_numbers]
 
 
 def _off_the_commonest(values: np.ndarray, sets: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.families import family_named
 from dsml_flower.models.applying import Prepared
 from dsml_flower.models.baseline_hazard import BaselineHazard
 from dsml_flower.models.predictors import Predictor
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted, listed
 from dsml_flower.tables.formula.strata import NO_STRATUM, stratum_names
-from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
 
 CAUSE_SPECIFIC = (
@@ -27,11 +25,6 @@ class Risks(NamedTuple):
     columns: dict[str, np.ndarray]  # `risk_T` for each time, with NaN where a row has none.
     warnings: list[str]
     notes: list[str]
-
-
-def is_cause_specific(options: ColumnOptions) -> bool:
-    """Return whether competing events are censored, so that one minus the model's survival is no risk."""
-    return bool(options.competing) and not family_named(options.family).keeps_competing_at_risk
 
 
 def in_full(time: float) -> str:
@@ -54,7 +47,7 @@ def hazard_of(schema: Schema, predictor: Predictor, times: Sequence[float]) -> B
     """Return the model's baseline hazard. Refuse times at which it has a risk for no patient."""
     if schema.outcome.kind != "survival":
         raise InputError("⟦times⟧ is for a model of a time to an event, such as one of ⟦family=cox⟧.")
-    if is_cause_specific(schema.options):
+    if schema.options.has_cause_specific_hazards:
         raise InputError(CAUSE_SPECIFIC)
     if schema.options.formulas().matched_sets is not None:
         raise InputError("A model of matched sets has no baseline hazard, so it gives no risk at ⟦times⟧.")

@@ -130,6 +130,17 @@ class CoxLikelihood(Likelihood):
         risks = self._risks(coef)
         return self._by_time(1 / risks.remaining) / risks.at_risk * np.exp(-risks.log_unit)
 
+    def hazard_derivatives(self, coef: np.ndarray, multipliers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Differentiate the sum of `hazard_steps` times these in each row's weight, and in its linear predictor."""
+        sets = self.sets
+        risks = self._risks(coef)
+        per_unit = multipliers * np.exp(-risks.log_unit) / risks.at_risk
+        plain, by_share = (per_unit * moment / risks.at_risk for moment in self._share_moments(risks.remaining**2, 2))
+        spared = sets.is_event * np.append(0, by_share)[sets.spans.end]
+        by_being_at_risk = risks.of_rows * (spared - sets.while_at_risk(plain)(ALL_ROWS))
+        by_event = np.append(0, per_unit * self._by_time(1 / risks.remaining) / sets.events)[sets.spans.end]
+        return sets.is_event * by_event + by_being_at_risk, self.weights * by_being_at_risk
+
     def schoenfeld_sums(self, coef: np.ndarray) -> np.ndarray:
         """Return, for each time, the weighted sum of its events' rows less their risk set's mean row."""
         risks = self._risks(coef)

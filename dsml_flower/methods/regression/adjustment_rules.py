@@ -16,12 +16,17 @@ from dsml_flower.disclosure.hat_matrix import root_of
 from dsml_flower.disclosure.leverage import as_published, possible_causes
 from dsml_flower.disclosure.within_sites import NO_THIN_LINES, PatientsApart, Thin, obstacle_of_leverage
 from dsml_flower.methods.regression.fitting import Problem
+from dsml_flower.methods.regression.hazards.messages import JudgeStratified
 from dsml_flower.methods.regression.messages import CountWithinSites, FitSettings
 from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.protocol.leverage_messages import JudgeTerms, SumProducts
 from dsml_flower.protocol.sites import Federation, Totals
 
 _ALL_ROWS = ((),)  # One fit, which holds no part back.
+_FEW_COMPARED = (
+    "at a site with rules of its own, some term would rest on a few patients (min-group-rows, max-leverage). Use "
+    "simpler terms"
+)
 
 
 class _Objection(Exception):
@@ -34,15 +39,20 @@ def pose_if_allowed(
     """Return what the rules leave out of the adjustment, and its problem unless they forbid it.
 
     `pose` takes the adjustment's first trip, without the columns that it is given.
-    A site whose rules are for its own rows has been held to them in the pooled fit, which tells no less.
+    A site whose rules are for its own rows has been held to them in the pooled fit, which tells no less. But a shared
+    baseline hazard compares more of its patients than the adjustment does, so it is then asked.
     """
+    if sites.schema.options.baseline is not None and sites.total(JudgeStratified()).sites.any():
+        return Thin(obstacle=_FEW_COMPARED), None
     totals = sites.totals
     if totals is None or not totals.policy.on_totals:
         return Thin(), pose(sites, ())
     model = as_published(sites.schema)  # Leverage is judged on scaled columns with an intercept.
     products = None
     counting = partial(_thin, settings=settings, totals=totals)
-    if totals.leverage.in_doubt and totals.leverage.is_safe_within_sites:
+    # The sites' doubts were about the pooled model. A shared baseline's says nothing of the sets within a site.
+    in_doubt = totals.leverage.in_doubt or sites.schema.options.baseline is not None
+    if in_doubt and totals.leverage.is_safe_within_sites:
         # The products share the trip of the counts. They are asked for again only if a column turns out to be thin.
         thin, products = sites.together([(sites.schema, counting), (model, partial(_products, hidden=()))])
     else:
@@ -53,7 +63,7 @@ def pose_if_allowed(
     def posing(job: Federation) -> Problem:
         return pose(job, thin.hidden)
 
-    if not totals.leverage.in_doubt:
+    if not in_doubt:
         return thin, posing(sites)
     if products is None or thin.hidden:
         products = _products(sites.under(model), thin.hidden)

@@ -261,7 +261,7 @@ def _is_last(step: np.ndarray, length_in_errors: Any, settled: float, costly: bo
     leave the Hessian as it is, so that another trip would change nothing.
     """
     if length_in_errors < settled:
-        return bool(np.abs(step).max(initial=0) < _MAX_LAST_MOVE)
+        return bool(np.abs(step).max(initial=0) < max(_MAX_LAST_MOVE, settled / 3))
     return bool(costly and length_in_errors < _NEARLY_SETTLED and np.linalg.norm(step) < _UNMOVED)
 
 

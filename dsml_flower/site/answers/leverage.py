@@ -328,10 +328,11 @@ def _fits(request: OfFits, rows: Rows) -> list[ModelRows]:
 
     In a fit within sites, rows whose outcome does not vary add nothing to the slopes, so they all get a weight of 0.
     """
-    all_rows = model_rows(rows)
+    schema = rows.schema.stratified_by_site() if request.within_sites else rows.schema
+    all_rows = model_rows(rows, schema)
     fits = []
     for held_back in request.fits:
-        fit = _in_fit(all_rows, rows, rows.schema, held_back)
+        fit = _in_fit(all_rows, rows, schema, held_back)
         if request.within_sites:
             weights = fit.weights
             if not outcome_varies(rows.y[weights > 0], rows.schema):

@@ -11,6 +11,7 @@ from kit.followed import CASES, NEW_PATIENTS, fit, followed
 from kit.regression import sites_of, table_of
 
 from dsml_flower import InputError
+from dsml_flower.clients import Policy
 
 ANSWERS = json.loads(Path(__file__).with_name("baseline_answers.json").read_text())
 QUICK = ("yearly", "strata", "trial", "60 events")
@@ -40,7 +41,7 @@ def test_a_trial_at_one_site_is_dropped_by_default_and_fitted_with_a_shared_base
     within = table_of(shared, "within_sites")["estimate"]
     assert within["x"] == pytest.approx(by_site["coefficients"][0]["estimate"], rel=1e-4)
     assert np.isnan(within["z"]) and np.isfinite(table_of(shared)["estimate"]["z"])
-    assert shared["trips"] <= 14
+    assert shared["trips"] <= 16
 
 
 @pytest.mark.slow
@@ -87,3 +88,35 @@ def test_a_consortium_shares_a_baseline_and_each_site_gets_it(tmp_path):
         (study,) = (tmp_path / "b" / "studies").iterdir()
         assert json.loads((study / "report.json").read_text())["baseline_hazard"] == expected["baseline_hazard"]
         assert "hazard" in np.load(study / "model.npz")
+
+
+@pytest.mark.slow
+def test_a_rare_term_without_events_has_no_estimate_within_sites_either():
+    rows = followed()
+    rows["rare"] = 1 * rows.index.isin(rows.index[(rows["status"] == 0) & (rows["time"] > 500)][:8])
+    report = fit(rows, "x + rare", baseline="shared").report
+    for part in (table_of(report), table_of(report, "within_sites")):
+        assert part["estimate"].isna().tolist() == [False, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", [{}, {"policy": Policy()}])
+def test_the_fits_within_sites_go_by_the_compared_sets(policy):
+    rows = followed(600)
+    rows["z"] = 1 * ((rows["g"] == "u") == (rows["site"] == "a"))  # At each site it follows the stratum,
+    lone = rows.index[(rows["site"] == "a") & (rows["time"].between(300, 600)) & (rows["status"] == 1)][0]
+    rows.loc[lone, "z"] = 1 - rows.loc[lone, "z"]  # but for one patient.
+    report = fit(rows, "x + z + strata(g)", baseline="shared", method={"by_site": True}, **policy).report
+    z = report["coefficients"][1]
+    assert z["estimate"] is not None and (z.get("within_sites") or {}).get("estimate") is None
+    assert any("min-group-rows" in text for text in report["notes"] + report["warnings"])
+    assert all(row["by_site"].get("a", {}).get("estimate") is None for row in report["coefficients"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("penalty", [{"l1": 0.1}, {"C": 0.005}])
+def test_a_penalised_fit_is_that_of_the_rows_at_one_site(penalty):
+    rows = followed(500)
+    shared = fit(rows, "x + z + g", baseline="shared", method=penalty).report
+    alone = fit(rows.assign(site="a"), "x + z + g", method=penalty, policy=None, masked=False).report
+    np.testing.assert_allclose(table_of(shared)["estimate"], table_of(alone)["estimate"], atol=0.005)

@@ -8,13 +8,12 @@ from dsml_flower.methods.regression.effects.column import effect_feature, levels
 from dsml_flower.methods.regression.effects.contents import Effect
 from dsml_flower.methods.regression.effects.messages import StandardisedSums
 from dsml_flower.methods.regression.effects.section import EffectsSection
-from dsml_flower.methods.regression.effects.survival.messages import HazardSlopes
+from dsml_flower.methods.regression.effects.survival.messages import HazardSlopes, StandardisedAtSites
 from dsml_flower.methods.regression.levels.counting import levels_of_few
 from dsml_flower.methods.regression.levels.messages import LevelCounts
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.methods.regression.terms import Terms
-from dsml_flower.models.risks import is_cause_specific
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
@@ -37,8 +36,10 @@ class Effects(Step):
         effect_feature(sites.schema)
 
     def replies(self, options: ColumnOptions) -> Replies:
-        if options.time is not None:  # The step that estimates the baseline hazard lists those for that.
+        if options.baseline is not None:  # The step that estimates the baseline hazard lists those for that.
             return StandardisedSums, LevelCounts, HazardSlopes
+        if options.time is not None:
+            return StandardisedAtSites, LevelCounts
         return StandardisedSums, LevelCounts
 
     def run(self, sites: Federation, solved: Solved) -> Addition:
@@ -67,6 +68,7 @@ class Effects(Step):
             effects=effects,
             has_sandwich=solved.solution.has_sandwich,
             has_random_effects=solved.solution.random is not None,
+            has_own_baselines=schema.is_stratified_by_site,
         )
         return Addition(sections=[section], notes=_notes(section))
 
@@ -76,7 +78,7 @@ def _require_risks_by_a_time(options: ColumnOptions) -> None:
         raise InputError(f"⟦effect⟧ needs a baseline hazard, and ⟦family={options.family}⟧ has none.")
     if options.formulas().matched_sets is not None:
         raise InputError("⟦effect⟧ needs a baseline hazard, and matched sets each have their own, which is not kept.")
-    if is_cause_specific(options):
+    if options.has_cause_specific_hazards:
         raise InputError(
             "⟦effect⟧ needs a model of risk. With ⟦competing⟧, Cox's model is of the cause-specific hazard, and one "
             "minus its survival overstates the risk. Fit ⟦family=fine-gray⟧."
@@ -113,6 +115,9 @@ def _notes(section: EffectsSection) -> list[Notice | str]:
     if unknown:
         cause = "Such a level has only one outcome, or is never seen in some kind of patient that the model tells apart"
         if lacking[0].output.time is not None:
-            cause += "; or the time is before the first event, or beyond some patients' baseline hazard"
+            cause += (
+                "; or the time is before the first event, or too far beyond the follow-up of a stratum or a site. "
+                "Sites that share a baseline hazard (⟦baseline=shared⟧) need not all reach it"
+            )
         notes.append(Notice.general(f"{about} is not estimable for {listed(unknown)}. {cause}."))
     return notes

@@ -20,12 +20,14 @@ from dsml_flower.tables.schema import Schema
 
 EVENTS, OTHER_EXITS, ENTRIES = KINDS_OF_TIME = range(3)
 MAX_STRATA = 100
+TRIAL_FACTORS = (0.4, 1, 2.5)
 
 _BY_TIME = Discloses("counts", "the events, censored times and entries between round times")
 _OBJECTING = Discloses("counts", "how many sites have too few events of their own between them", of_sites=True)
 _ON_UNITS = Discloses("counts", "how many sites have all their events at whole days, months or years", of_sites=True)
 _EVENTS = "the events in each step of a grid of round times"
 _EXPECTED = Discloses("gradients", "each column's sums over the expected events, weighted smoothly by time")
+_SURVIVORS = Discloses("moments", "the sums of the predicted survival at up to 8 ends of steps")
 _AT_RISK = Discloses("gradients", "the summed hazard ratios of those at risk in each step (a baseline hazard)")
 
 
@@ -65,6 +67,19 @@ class TallyTimes(SumsRequest[TimeTallies], name="hazards.TallyTimes"):
         }
 
 
+class StratifiedObjections(Sums):
+    sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites' own rules forbid a fit stratified by site", of_sites=True)
+    ]
+
+
+class JudgeStratified(SumsRequest[StratifiedObjections], name="hazards.JudgeStratified"):
+    doing = "checking the fit within sites"
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"sites": (1,)}
+
+
 class OnGrid(Weighted):
     """The steps of all strata, and the coefficients at which to sum over them."""
 
@@ -74,13 +89,29 @@ class OnGrid(Weighted):
     tick: NonNegativeFloat
     is_tied: np.ndarray
     is_blurred: np.ndarray  # The next step's opening sum stands in for such a step's closing one.
-    n_events: np.ndarray  # Over all sites, for `Clock`. They are zeros unless the sites share the baseline.
-    shares_left: np.ndarray  # Of the rows at risk, at each step's end. Likewise.
+    # For the sites' clocks: a pilot's coefficients, and by step the total `Flow` at them and the rate of other exits.
+    pilot_coef: np.ndarray  # Empty, for a hazard that is even within each step.
+    pilot_totals: np.ndarray
     coef: np.ndarray  # (1, width + 1). The intercept only keeps the risks near 1.
 
     @property
     def steps(self) -> StratifiedSteps:
         return StratifiedSteps(self.strata, self.starts, self.ends, self.tick)
+
+
+class FlowSums(Sums):
+    """The fields of `Flow`."""
+
+    events: Annotated[np.ndarray, Discloses("moments", _EVENTS)]
+    event_risks: Annotated[np.ndarray, Discloses("gradients", "the summed hazard ratios of each step's events")]
+    at_risk: Annotated[np.ndarray, _AT_RISK]
+
+
+class SumFlow(OnGrid, SumsRequest[FlowSums], name="hazards.SumFlow"):
+    doing = "summing those at risk in each step"
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return dict.fromkeys(("events", "event_risks", "at_risk"), self.ends.shape)
 
 
 class RiskSums(Sums):
@@ -102,6 +133,29 @@ class SumRisks(OnGrid, SumsRequest[RiskSums], name="hazards.SumRisks"):
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         by_step = ("n_events", "weights", "squared_weights", "opening", "closing")
         return dict.fromkeys(by_step, self.ends.shape) | {"overflowing": (1,)}
+
+
+class UnderOwnHazards(OnGrid):
+    """Each site takes its own baseline hazards. own_baselines.py says when it borrows from those of all sites."""
+
+    hazards: np.ndarray  # Of all sites together, in each step.
+
+
+class Survivors(Sums):
+    weights: Annotated[np.ndarray, Discloses("moments", "the sum of the weights")]  # Of each stratum.
+    own: Annotated[np.ndarray, _SURVIVORS]  # (knots, strata), under the sites' own baselines
+    pooled: Annotated[np.ndarray, _SURVIVORS]  # Likewise, under each of `TRIAL_FACTORS` times the pooled one.
+
+
+class SumSurvivors(UnderOwnHazards, SumsRequest[Survivors], name="hazards.SumSurvivors"):
+    doing = "calibrating the baseline hazard"
+
+    knots: np.ndarray  # (knots, strata): the step that follows each, among those of all strata.
+    cumulative: np.ndarray  # The pooled hazard up to each.
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        by_knot = (len(self.knots), count_strata(schema))
+        return {"weights": by_knot[1:], "own": by_knot, "pooled": (len(TRIAL_FACTORS), *by_knot)}
 
 
 class UnderHazards(OnGrid):

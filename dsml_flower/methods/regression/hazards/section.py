@@ -20,6 +20,7 @@ class BaselineSection(Section, name="regression.BaselineHazard"):
     n_steps: int
     min_events: int  # In a step.
     follow_up_ends: float | None  # None if the model has no baseline, and so gives no risks.
+    goes_on_in_some_strata: bool
     is_used: bool  # Some result of the study rests on it.
 
     @classmethod
@@ -30,6 +31,7 @@ class BaselineSection(Section, name="regression.BaselineHazard"):
             n_steps=len(timeline.steps.ends),
             min_events=1 if timeline.has_own_rules else timeline.min_cell,
             follow_up_ends=None if hazard is None else hazard.horizon,
+            goes_on_in_some_strata=hazard is not None and bool(hazard.horizons.max() > hazard.horizon),
             is_used=is_shared or bool(schema.options.times),
         )
 
@@ -42,8 +44,11 @@ class BaselineSection(Section, name="regression.BaselineHazard"):
     def blocks(self, report: Report) -> Iterator[Block]:
         whose = "All sites share one baseline hazard"
         if not self.is_shared:
-            whose = "The model's baseline hazard is that of all sites together, at the estimates within sites"
-        reach = "" if self.follow_up_ends is None else f" It gives risks up to time {in_full(self.follow_up_ends)}."
+            whose = "The model's baseline hazard is for the sites' mix, at the estimates within sites"
+        reach = ""
+        if self.follow_up_ends is not None:
+            later = ", and in some strata beyond" if self.goes_on_in_some_strata else ""
+            reach = f" It gives risks up to time {in_full(self.follow_up_ends)}{later}."
         yield Paragraph(f"{whose}, in {counted(self.n_steps, 'step')}.{reach}")
 
     def summary(self, report: Report, verbose: bool, room: int) -> Iterator[Block]:
@@ -60,7 +65,8 @@ class BaselineSection(Section, name="regression.BaselineHazard"):
             return []
         return [
             "For absolute risks we estimated one baseline hazard from all sites' patients at the fitted coefficients, "
-            f"by Breslow's method with Efron's rule for ties, on {grid}."
+            f"by Breslow's method with Efron's rule for ties, on {grid}, and calibrated it to the mean risk under the "
+            "sites' own baseline hazards."
         ]
 
     def approximations(self, report: Report) -> list[str]:

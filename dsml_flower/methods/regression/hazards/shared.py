@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.methods.regression.fitting import Summed
 from dsml_flower.methods.regression.hazards.messages import SumResiduals
 from dsml_flower.methods.regression.hazards.risk_sets import ColumnSums, RiskSets
 from dsml_flower.methods.regression.hazards.timeline import MAX_STRATA, Timeline
+from dsml_flower.methods.regression.local_descent import minimise_alone
 from dsml_flower.methods.regression.messages import (
     Differentiate,
     FitLocally,
@@ -29,6 +31,7 @@ from dsml_flower.methods.regression.messages import (
     SummedDerivatives,
     SumPatients,
 )
+from dsml_flower.methods.regression.newton import Penalty
 from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
@@ -37,7 +40,8 @@ from dsml_flower.tables.formula.strata import count_strata, stratum_names
 from dsml_flower.tables.schema import Schema
 
 # The last step, in standard errors. It is still taken, and what it leaves is far below the grid's own error.
-_TOLERANCE = 0.01
+_TOLERANCE = 0.03
+_LAST_PILOT_STEP = 0.5  # The SD by which it moves the log hazard ratios of those at risk.
 _CONSTANT = 1e-9  # A column with no more of its mean square as variance within risk sets has none.
 
 
@@ -71,6 +75,7 @@ class _SharedSums:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._last: ColumnSums | None = None
+        self._varies = np.empty(0, bool)  # For each column, whether it does so within the risk sets.
 
     def total(self, sites: Federation, request: Any) -> Any:
         is_within_sites = isinstance(request, OfSlopes) and request.hidden is not None
@@ -85,15 +90,35 @@ class _SharedSums:
         return sites.total(request)
 
     def _start(self, sites: Federation, request: FitLocally) -> Start:
-        """Return the loss's quadratic model about 0."""
-        at_zero = self._derivatives(sites, np.zeros((1, sites.design.width)), request.weight_unit)
+        """Take Newton's first steps under an even hazard, and return the loss's quadratic model where they end.
+
+        That pilot fit sets the sites' clocks for the other steps, whose losses can then be compared.
+        """
+        weight_unit = request.weight_unit
+
+        def evaluate(slopes: np.ndarray) -> Derivatives:
+            sums = self._derivatives(sites, slopes, weight_unit)
+            return Derivatives(float(sums.loss[0]), sums.gradient, sums.hessian)
+
+        zeros = np.zeros((1, sites.design.width))
+        if self._timeline.is_tied.all():
+            evaluate(zeros)
+        else:
+            penalty = Penalty(2, np.full(sites.design.width, 1 / request.settings.C))
+            minimise_alone(evaluate, zeros, penalty, _LAST_PILOT_STEP**2 * self._timeline.n_events.sum())
+        assert self._last is not None
+        pilot = self._last.risk_sets.coef
+        self._timeline = self._timeline.with_clocks(sites, pilot, weight_unit)
+
         column = sites.schema.options.weights
-        has_frequencies = column is not None and request.weight_unit is None
+        has_frequencies = column is not None and weight_unit is None
         total_weight = sites.rows * sites.design.feature(column or "").mean if has_frequencies else sites.rows
         constants = StartConstants(
             total_weight=total_weight, saturated=0.0, intercept_gain=0.0, free_sites=len(sites.names), loss_at_zero=0.0
         )
-        return Start(rows=sites.rows, hessian=at_zero.hessian, moment=-at_zero.gradient, constants=np.array(constants))
+        gradient, hessian = self._last_derivatives()
+        moment = hessian @ pilot[0, :-1] - gradient
+        return Start(rows=sites.rows, hessian=hessian, moment=moment, constants=np.array(constants))
 
     def _derivatives(self, sites: Federation, slopes: np.ndarray, weight_unit: float | None) -> SummedDerivatives:
         intercept = np.zeros(1)
@@ -101,17 +126,17 @@ class _SharedSums:
             intercept = -slopes @ self._last.sums.observed / self._last.risk_sets.sums.weights.sum()
         coef = np.column_stack([slopes, intercept])
         self._last = RiskSets.ask(sites, self._timeline, coef, weight_unit).with_columns(sites)
-        score, information = self._last.derivatives()
-        varies = np.ones(len(score), bool)
         if not slopes.any():  # The baseline absorbs a constant column, which would be left as rounding noise.
-            varies = information.diagonal() > _CONSTANT * self._last.sums.products.diagonal()
+            self._varies = self._last.derivatives()[1].diagonal() > _CONSTANT * self._last.sums.products.diagonal()
+        gradient, hessian = self._last_derivatives()
         return SummedDerivatives(
-            rows=sites.rows,
-            loss=np.array([self._last.loss]),
-            pearson=np.zeros(1),
-            gradient=-score * varies,
-            hessian=information * np.outer(varies, varies),
+            rows=sites.rows, loss=np.array([self._last.loss]), pearson=np.zeros(1), gradient=gradient, hessian=hessian
         )
+
+    def _last_derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self._last is not None
+        score, information = self._last.derivatives()
+        return -score * self._varies, information * np.outer(self._varies, self._varies)
 
     def _score_products(self, sites: Federation, request: SumPatients) -> ScoreProducts:
         """Return the middle of a sandwich at the last trial, which is one short step from the estimate."""
@@ -151,10 +176,11 @@ def derivatives_over_time(
 
     A function must be smooth, or flag a period in which `EnoughEventsInCells` allows the sums of every term.
 
-    It takes two trips. A step's events all count as at its middle.
+    It takes up to three trips. A step's events all count as at its middle.
     """
     intercept = -slopes @ Terms(sites.schema, profiled=True, references={}).row_of({})
-    risk_sets = RiskSets.ask(sites, timeline, np.column_stack([slopes, intercept]), weight_unit)
+    coef = np.column_stack([slopes, intercept])
+    risk_sets = RiskSets.ask(sites, timeline.with_clocks(sites, coef, weight_unit), coef, weight_unit)
     steps = timeline.steps
     middles = np.minimum((steps.starts + steps.tick + steps.ends) / 2, steps.ends)
     if steps.tick:

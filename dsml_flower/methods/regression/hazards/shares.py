@@ -9,7 +9,7 @@ import numpy as np
 
 from dsml_flower.families.likelihoods.spells import COMPETING, EVENT, Spells
 from dsml_flower.families.likelihoods.subdistribution import observation_curve
-from dsml_flower.methods.regression.hazards.clock import Clock
+from dsml_flower.methods.regression.hazards.clock import Clock, Flow
 from dsml_flower.models.time_steps import Position
 
 
@@ -50,6 +50,15 @@ class Shares(NamedTuple):
         opening = np.sum([spans.sums(risks) for spans in self.spans], axis=0)
         closing = opening - np.bincount(self.event_steps, risks[self.events] * self.tied_shares, len(opening))
         return opening, np.where(self.is_blurred, np.append(opening[1:], 0), closing)
+
+    def flow(self, weights: np.ndarray, risks: np.ndarray) -> Flow:
+        n_steps = len(self.is_blurred)
+        events, event_risks = (np.bincount(self.event_steps, of[self.events], n_steps) for of in (weights, risks))
+        return Flow(events, event_risks, self.sums(risks)[0])
+
+    def lingering(self, risks: np.ndarray) -> np.ndarray:
+        """Return the part of each opening sum that is of rows after their competing events."""
+        return sum((spans.sums(risks) for spans in self.spans[1:]), np.zeros(len(self.is_blurred)))
 
     def hazards(self, opening: np.ndarray, closing: np.ndarray) -> np.ndarray:
         """Return each row's cumulative hazard, given each step's hazards for an opening and a closing share of 1."""

@@ -8,6 +8,7 @@ trial <- read.csv(commandArgs(TRUE)[1])
 trial$row <- seq_len(nrow(trial))
 trial$patient <- paste(trial$site, trial$patient)
 trial$one <- 1
+trial$site_and_sex <- paste(trial$site, trial$sex)
 times <- c(20, 60)
 
 # The risks without and with smoking at each time. `followed` has the rows that the model is fitted to.
@@ -36,13 +37,16 @@ standardised <- function(followed, stratum = "one", weights = "one", cluster = "
 }
 
 from_zero <- transform(trial, start = 0, stop = days, fgwt = 1)
-competing <- finegray(Surv(days, factor(status)) ~ ., trial, etype = "1")
+competing <- do.call(rbind, lapply(split(trial, trial$site), function(rows) finegray(Surv(days, factor(status)) ~ ., rows, etype = "1")))
 answers <- list(
   `by site` = standardised(from_zero, "site"),
   shared = standardised(from_zero),
   `strata and clusters` = standardised(from_zero, "sex", cluster = "patient"),
   sampled = standardised(from_zero, weights = "sampled"),
   `late entry` = standardised(transform(from_zero, start = entered)),
-  `fine-gray` = standardised(transform(competing, start = fgstart, stop = fgstop, event = fgstatus))
+  `fine-gray` = standardised(transform(competing, start = fgstart, stop = fgstop, event = fgstatus), "site"),
+  `sites and strata` = standardised(from_zero, "site_and_sex", cluster = "patient"),
+  `sites and weights` = standardised(from_zero, "site", weights = "sampled"),
+  `sites and entry` = standardised(transform(from_zero, start = entered), "site")
 )
 cat(toJSON(answers, digits = 6, pretty = TRUE), "\n")

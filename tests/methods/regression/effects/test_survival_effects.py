@@ -24,6 +24,9 @@ CASES = {
     "sampled": {"baseline": "shared", "weights": "sampled"},
     "late entry": SHARED | {"entry": "entered"},
     "fine-gray": {"family": "fine-gray", "label": "status", "competing": [2], "se": "robust"},
+    "sites and strata": {"group": "patient", "more": "+ strata(sex)", "policy": None},
+    "sites and weights": {"weights": "sampled"},
+    "sites and entry": {"entry": "entered", "se": "robust"},
 }
 WIDTH = 2 * 1.959964  # of an interval, in standard errors
 
@@ -52,9 +55,9 @@ def test_risks_are_within_a_point_of_the_pooled_ones_and_have_their_errors(name)
     )
 
 
-def test_risks_are_the_means_of_the_models_own_and_a_time_past_the_follow_up_has_none():
+def test_shared_risks_are_the_means_of_the_models_own_and_a_time_past_the_follow_up_has_none():
     rows = trial()
-    run = fit(rows, times=[30, 5000], scaling="none")
+    run = fit(rows, times=[30, 5000], scaling="none", baseline="shared")
     predicted = [np.mean(run.model.predict(rows.assign(smokes=level), times=30)) for level in (0, 1)]
     np.testing.assert_allclose(effects_of(run, time=30).estimate, predicted)
     assert effects_of(run, time=5000).estimate.isna().all()

@@ -3,14 +3,36 @@
 from typing import Annotated
 
 import numpy as np
+from pydantic import NonNegativeFloat
 
 from dsml_flower.methods.regression.effects.column import effect_feature, levels_to_set
 from dsml_flower.methods.regression.effects.messages import StandardisedSums, shapes_of_sums
-from dsml_flower.methods.regression.hazards.messages import UnderHazards
+from dsml_flower.methods.regression.hazards.messages import UnderHazards, UnderOwnHazards
 from dsml_flower.methods.regression.messages import Weighted
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Sums, SumsRequest
 from dsml_flower.tables.schema import Schema
+
+
+class StandardisedAtSites(StandardisedSums):
+    borrowing: Annotated[  # For each time.
+        np.ndarray, Discloses("counts", "how many sites' follow-up falls far short of each time", of_sites=True)
+    ]
+
+
+class StandardiseAtSites(UnderOwnHazards, SumsRequest[StandardisedAtSites], name="effect_risks.StandardiseAtSites"):
+    """Each patient's risk is under their own site's baseline hazard."""
+
+    doing = "standardising over the patients"
+
+    step_of_times: np.ndarray  # (times, strata), among the steps of all strata
+    share_of_times: np.ndarray  # of that step, which has passed
+    most_borrowed: NonNegativeFloat  # expected events
+    sandwich: bool
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        n_times = len(self.step_of_times)
+        return shapes_of_sums(schema, n_times, schema.design.width) | {"borrowing": (n_times,)}
 
 
 class HazardSlopes(Sums):
@@ -30,7 +52,7 @@ class SumHazardSlopes(Weighted, SumsRequest[HazardSlopes], name="effect_risks.Su
 
 
 class StandardiseRisks(UnderHazards, SumsRequest[StandardisedSums], name="effect_risks.StandardiseRisks"):
-    """The waves are the smooth ones of `means`, and then one for each time.
+    """Under a shared baseline. The waves are the smooth ones of `means`, and then one for each time.
 
     A time's wave is what an event adds to the cumulative baseline hazard by then. The gradients of the reply hold that
     baseline fixed.

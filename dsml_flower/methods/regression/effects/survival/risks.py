@@ -1,22 +1,30 @@
-"""The coordinator's part in standardising the risks by each of ⟦times⟧: three trips after the solution.
+"""The coordinator's part in standardising the risks by each of ⟦times⟧: two trips, or three under a shared baseline.
 
-They are the means of what the saved model predicts, so they rest on its one baseline hazard for all sites. A time is
-only ever a share of a step of that baseline's grid, and so can single out no event.
+They are those of the model that was fitted, in which each site has its own baseline hazard unless all share one. A time
+is only ever a share of a step of the grid, and so can single out no event.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
+from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.methods.regression.effects.column import effect_feature, levels_to_set
 from dsml_flower.methods.regression.effects.contents import Output
 from dsml_flower.methods.regression.effects.intervals import RISKS, Result
-from dsml_flower.methods.regression.effects.survival.messages import StandardiseRisks, SumHazardSlopes
+from dsml_flower.methods.regression.effects.messages import StandardisedSums
+from dsml_flower.methods.regression.effects.survival.messages import (
+    StandardiseAtSites,
+    StandardiseRisks,
+    SumHazardSlopes,
+)
 from dsml_flower.methods.regression.effects.variance import Standardised, standardised
 from dsml_flower.methods.regression.hazards.baseline import NoBaseline, risk_sets_of, stored_hazard
 from dsml_flower.methods.regression.hazards.risk_sets import RiskSets
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.protocol.sites import Federation
+
+_MOST_BORROWED = 0.03  # Of a risk, by one site. Beyond that it rests too much on an assumption that the model lacks.
 
 
 def standardise_risks(sites: Federation, solved: Solved) -> list[Result]:
@@ -35,8 +43,40 @@ def standardise_risks(sites: Federation, solved: Solved) -> list[Result]:
 
 def _standardised_at(times: np.ndarray, sites: Federation, solved: Solved) -> dict[float, Standardised]:
     risk_sets = risk_sets_of(sites, solved)
-    reached = stored_hazard(risk_sets).cumulative(times)
-    cumulative = np.nan_to_num(reached)
+    cumulative = stored_hazard(risk_sets.timeline, risk_sets.hazards).cumulative(times)
+    is_known = ~np.isnan(cumulative[risk_sets.timeline.has_rows]).any(axis=0)
+    if sites.schema.is_stratified_by_site:
+        at_sites = sites.total(_request_at_sites(times, risk_sets, solved))
+        is_known &= at_sites.borrowing == 0
+        sums: StandardisedSums = at_sites
+    else:
+        sums = _under_a_shared_baseline(times, np.nan_to_num(cumulative), sites, risk_sets, solved)
+    return {float(times[time]): standardised(sums, int(time), solved.solution) for time in np.flatnonzero(is_known)}
+
+
+def _request_at_sites(times: np.ndarray, risk_sets: RiskSets, solved: Solved) -> StandardiseAtSites:
+    timeline = risk_sets.timeline
+    step_of_times = np.zeros((len(times), len(timeline.horizons)), int)
+    share_of_times = np.zeros(step_of_times.shape)
+    for stratum, place, steps in timeline.steps.by_stratum():
+        position = steps.locate(np.minimum(times, timeline.horizons[stratum]))
+        step_of_times[:, stratum] = place.start + position.step
+        share_of_times[:, stratum] = position.share
+    return StandardiseAtSites(
+        coef=risk_sets.coef,
+        weight_unit=risk_sets.weight_unit,
+        step_of_times=step_of_times,
+        share_of_times=share_of_times,
+        hazards=ENOUGH_EVENTS.as_stored(risk_sets.hazards, timeline.min_cell),
+        most_borrowed=_MOST_BORROWED * solved.solution.n_rows,
+        sandwich=solved.solution.has_sandwich,
+        **timeline.request_fields(),
+    )
+
+
+def _under_a_shared_baseline(
+    times: np.ndarray, cumulative: np.ndarray, sites: Federation, risk_sets: RiskSets, solved: Solved
+) -> StandardisedSums:
     of_slopes = SumHazardSlopes(coef=risk_sets.coef, cumulative=cumulative, weight_unit=risk_sets.weight_unit)
     jobs = [(sites.schema, risk_sets.with_columns), (sites.schema, lambda job: job.total(of_slopes).slopes)]
     columns, slopes = sites.together(jobs)
@@ -53,11 +93,7 @@ def _standardised_at(times: np.ndarray, sites: Federation, solved: Solved) -> di
     )
     sums = sites.total(request)
     through_baseline = slopes @ _baseline_gradients(risk_sets, by_event, columns.means)
-    sums = replace(sums, gradients=sums.gradients + through_baseline)
-
-    has_rows = slopes.any(axis=(0, 1))
-    is_reached = ~np.isnan(reached[has_rows]).any(axis=0)
-    return {float(times[time]): standardised(sums, int(time), solved.solution) for time in np.flatnonzero(is_reached)}
+    return replace(sums, gradients=sums.gradients + through_baseline)
 
 
 def _added_by_an_event(risk_sets: RiskSets, times: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A site's sums of its patients' risks by each time, with the column of ⟦effect⟧ set to each level in turn."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,30 +9,106 @@ from dsml_flower.families.likelihoods.base import Scores
 from dsml_flower.methods.regression.effects.messages import StandardisedSums
 from dsml_flower.methods.regression.effects.predictions import weighted_sum
 from dsml_flower.methods.regression.effects.site import tables_by_level, units_of
-from dsml_flower.methods.regression.effects.survival.messages import HazardSlopes, StandardiseRisks, SumHazardSlopes
+from dsml_flower.methods.regression.effects.survival.messages import (
+    HazardSlopes,
+    StandardiseAtSites,
+    StandardisedAtSites,
+    StandardiseRisks,
+    SumHazardSlopes,
+)
 from dsml_flower.methods.regression.effects.units import outer_products, with_ones
+from dsml_flower.methods.regression.hazards.own_baselines import OwnBaselines
 from dsml_flower.methods.regression.hazards.site import Residuals, residuals_by_wave
-from dsml_flower.methods.regression.site import likelihood_of
+from dsml_flower.methods.regression.hazards.strata import MAX_LOG_RISK
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.tables.formula.strata import strata_of
 
-_MAX_LOG_RATIO = 20.0  # A million such hazard ratios still fit in a masked sum.
-
 
 class _UnderLevel(NamedTuple):
     X: Matrix
     hazard_ratios: np.ndarray
-    hazards: np.ndarray  # (times, rows): the cumulative ones
 
 
-def _by_level(request: SumHazardSlopes | StandardiseRisks, rows: Rows, strata: np.ndarray) -> Iterator[_UnderLevel]:
+def _by_level(coef: np.ndarray, rows: Rows) -> Iterator[_UnderLevel]:
     for table in tables_by_level(rows):
         X = Matrix.of(rows.design, table)
-        hazard_ratios = np.exp(np.minimum(X.times(request.coef)[0], _MAX_LOG_RATIO))
-        yield _UnderLevel(X, hazard_ratios, request.cumulative[strata].T * hazard_ratios)
+        yield _UnderLevel(X, np.exp(np.minimum(X.times(coef)[0], MAX_LOG_RISK)))
+
+
+def _sums(
+    request: StandardiseAtSites | StandardiseRisks, rows: Rows, risks: np.ndarray, errors: np.ndarray, scores: Scores
+) -> dict[str, Any]:
+    """Return the fields of a reply but its gradients.
+
+    `errors` has what each row adds to the total risk through the baseline. Both arrays are (times, levels, rows).
+    """
+    weights = rows.weights / (request.weight_unit or 1)
+    units = units_of(rows, weights, request.weight_unit)
+    parts = units.parts(with_ones(risks + errors))
+    shapes = request.shapes(rows.schema)
+    with_scores = np.zeros(shapes["with_scores"])
+    if request.sandwich:
+        with_scores = units.with_scores(parts, scores, rows.design.width)
+    return {
+        "rows": len(rows.y),
+        "totals": with_ones(risks) @ weights,
+        "products": outer_products(parts),
+        "own_covariance": np.zeros(shapes["own_covariance"]),
+        "with_scores": with_scores,
+    }
+
+
+# Under each site's own baseline hazards
+
+
+@handles(StandardiseAtSites)
+def standardise_at_site(request: StandardiseAtSites, rows: Rows) -> StandardisedAtSites:
+    """Send the sums, each interpolated between those at the two ends of the step in which its time lies."""
+    baselines = OwnBaselines(request, rows)
+    likelihood = baselines.likelihood
+    by_level = list(_by_level(request.coef, rows))
+    weights = likelihood.weights
+    strata = likelihood.spells.stratum
+    n_times, n_levels, _ = request.shapes(rows.schema)["gradients"]
+    risks, errors = np.zeros((2, n_times, n_levels, len(weights)))
+    gradients = np.zeros((n_times, n_levels, rows.design.width))
+    borrows_much = np.zeros(n_times, bool)
+    for time, next_steps, shares in _ends_of_steps(request):
+        cumulative = baselines.before(next_steps)
+        by_weight, by_log_risk = baselines.derivatives(cumulative)
+        share = shares[strata]
+        is_nearer = share >= 0.5  # Whether a site borrows too much thus changes only halfway through a step.
+        for level, (X, hazard_ratios) in enumerate(by_level):
+            hazards = hazard_ratios * (cumulative.own + cumulative.borrowed)[strata]
+            survival = np.exp(-hazards)
+            risks[time, level] -= share * np.expm1(-hazards)
+            slopes = share * np.bincount(strata, weights * hazard_ratios * survival)[strata]
+            errors[time, level] += slopes * by_weight
+            gradients[time, level] += weighted_sum(X, share * weights * hazards * survival)[:-1]
+            gradients[time, level] += weighted_sum(matrix_of(rows), slopes * by_log_risk)[:-1]
+            without_borrowing = np.exp(-hazard_ratios * cumulative.own[strata])
+            borrowed = (weights * is_nearer) @ (without_borrowing - survival)
+            borrows_much[time] |= borrowed > request.most_borrowed
+
+    with_intercept = likelihood.scores(request.coef)
+    return StandardisedAtSites(
+        gradients=gradients,
+        borrowing=borrows_much.astype(float),
+        **_sums(request, rows, risks, errors, lambda row_indices: with_intercept(row_indices)[:, :-1]),
+    )
+
+
+def _ends_of_steps(request: StandardiseAtSites) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield for each time its step's start and then its end, as the step that follows and a weight for each stratum."""
+    for time, (steps, shares) in enumerate(zip(request.step_of_times, request.share_of_times, strict=True)):
+        yield time, steps, 1 - shares
+        yield time, steps + 1, shares
+
+
+# Under a shared baseline hazard
 
 
 @handles(SumHazardSlopes)
@@ -40,8 +116,8 @@ def sum_hazard_slopes(request: SumHazardSlopes, rows: Rows) -> HazardSlopes:
     weights = rows.weights / (request.weight_unit or 1)
     strata = strata_of(rows.training, rows.schema)
     slopes = np.zeros(request.shapes(rows.schema)["slopes"])
-    for level, (_, hazard_ratios, hazards) in enumerate(_by_level(request, rows, strata)):
-        for time, survival in enumerate(np.exp(-hazards)):
+    for level, (_, hazard_ratios) in enumerate(_by_level(request.coef, rows)):
+        for time, survival in enumerate(np.exp(-request.cumulative[strata].T * hazard_ratios)):
             slopes[time, level] = np.bincount(strata, weights * hazard_ratios * survival, len(request.cumulative))
     return HazardSlopes(rows=len(rows.y), slopes=slopes)
 
@@ -53,34 +129,13 @@ def standardise_risks(request: StandardiseRisks, rows: Rows) -> StandardisedSums
     strata = strata_of(rows.training, rows.schema)
     risks = []
     gradients = []
-    for X, _, hazards in _by_level(request, rows, strata):
+    for X, hazard_ratios in _by_level(request.coef, rows):
+        hazards = request.cumulative[strata].T * hazard_ratios
         risks.append(-np.expm1(-hazards))
         gradients.append([weighted_sum(X, weights * slope)[:-1] for slope in hazards * np.exp(-hazards)])
-    by_row = with_ones(np.stack(risks, axis=1))
-    totals = by_row @ weights
-
-    smooth, by_time = np.vsplit(residuals_by_wave(request, request.waves_at_events, rows), [-len(totals)])
-    by_row[:, 1:] -= request.slopes[:, :, strata] * by_time[:, None]
-    units = units_of(rows, weights, request.weight_unit)
-    parts = units.parts(by_row)
-    shapes = request.shapes(rows.schema)
-    with_scores = np.zeros(shapes["with_scores"])
-    if request.sandwich:
-        with_scores = units.with_scores(parts, _scores(request, rows, strata, smooth), rows.design.width)
+    smooth, by_time = np.vsplit(residuals_by_wave(request, request.waves_at_events, rows), [-len(request.slopes)])
+    errors = -request.slopes[:, :, strata] * by_time[:, None]
+    scores = Residuals(matrix_of(rows), rows.y, rows.weights, 1, strata, smooth, request.means).scores(request.coef)
     return StandardisedSums(
-        rows=len(rows.y),
-        totals=totals,
-        products=outer_products(parts),
-        gradients=np.stack(gradients, axis=1),
-        own_covariance=np.zeros(shapes["own_covariance"]),
-        with_scores=with_scores,
+        gradients=np.stack(gradients, axis=1), **_sums(request, rows, np.stack(risks, axis=1), errors, scores)
     )
-
-
-def _scores(request: StandardiseRisks, rows: Rows, strata: np.ndarray, by_wave: np.ndarray) -> Scores:
-    """Return the rows' scores in the likelihood that was fitted: the site's own, or that of a shared baseline."""
-    if rows.schema.options.baseline is not None:
-        shared = Residuals(matrix_of(rows), rows.y, rows.weights, 1, strata, by_wave, request.means)
-        return shared.scores(request.coef)
-    with_intercept = likelihood_of(rows, request.weight_unit).scores(request.coef)
-    return lambda row_indices: with_intercept(row_indices)[:, : rows.design.width]
