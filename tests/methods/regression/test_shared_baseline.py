@@ -110,7 +110,7 @@ def test_the_fits_within_sites_go_by_the_compared_sets(policy):
     z = report["coefficients"][1]
     assert z["estimate"] is not None and (z.get("within_sites") or {}).get("estimate") is None
     assert any("min-group-rows" in text for text in report["notes"] + report["warnings"])
-    assert all(row["by_site"].get("a", {}).get("estimate") is None for row in report["coefficients"])
+    assert all(row["estimate"] is None for row in report["by_site"] if row["site"] == "a")
 
 
 @pytest.mark.slow
