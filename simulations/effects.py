@@ -84,7 +84,6 @@ SCENARIOS = {
         expit, classes, LOGISTIC | {"formula": "y ~ treated * x + (1 | ward)"}, ward_sd=1.0
     ),
     "Poisson, of overdispersed counts": Scenario(np.exp, overdispersed_counts, {"family": "poisson"}),
-    "Cox": Scenario(risk_by_the_time, censored_times, COX),
     "Cox, with unlike sites": Scenario(risk_by_the_time, censored_times, COX, site_spread=0.7),
 }
 

@@ -55,7 +55,7 @@ def test_a_small_site_that_closes_early_borrows_and_a_large_one_leaves_later_ris
     whole = risks(rows)
     np.testing.assert_allclose(risks(closed_early(rows, rows["site"] == "small", 0.3)), whole, atol=0.01)
     cut_short = risks(closed_early(rows, rows["site"] == "s0", 0.7))
-    np.testing.assert_allclose(cut_short[:2], whole[:2], atol=0.01)
+    np.testing.assert_allclose(cut_short[:2], whole[:2], atol=0.02)  # The estimates have lost events.
     assert np.isnan(cut_short[4:]).all()
 
 

@@ -136,7 +136,7 @@ class SumRisks(OnGrid, SumsRequest[RiskSums], name="hazards.SumRisks"):
 
 
 class UnderOwnHazards(OnGrid):
-    """Each site takes its own baseline hazards. own_baselines.py says when it borrows from those of all sites."""
+    """Each site takes its own baseline hazards. `OwnBaselines` says when it borrows from those of all sites."""
 
     hazards: np.ndarray  # Of all sites together, in each step.
 

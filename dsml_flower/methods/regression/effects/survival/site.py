@@ -17,9 +17,9 @@ from dsml_flower.methods.regression.effects.survival.messages import (
     SumHazardSlopes,
 )
 from dsml_flower.methods.regression.effects.units import outer_products, with_ones
-from dsml_flower.methods.regression.hazards.own_baselines import OwnBaselines
+from dsml_flower.methods.regression.hazards.on_grid.site import MAX_LOG_RISK
+from dsml_flower.methods.regression.hazards.own_baselines.site import OwnBaselines
 from dsml_flower.methods.regression.hazards.site import Residuals, residuals_by_wave
-from dsml_flower.methods.regression.hazards.strata import MAX_LOG_RISK
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.handlers import handles

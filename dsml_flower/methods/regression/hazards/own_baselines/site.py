@@ -11,7 +11,7 @@ import numpy as np
 
 from dsml_flower.families.likelihoods.cox import CoxLikelihood
 from dsml_flower.methods.regression.hazards.messages import UnderOwnHazards
-from dsml_flower.methods.regression.hazards.strata import log_hazard_ratios, strata_on_grid
+from dsml_flower.methods.regression.hazards.on_grid.site import log_hazard_ratios, strata_on_grid
 from dsml_flower.methods.regression.site import likelihood_of
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
@@ -46,13 +46,10 @@ class OwnBaselines:
 
         n_steps = len(request.ends)
         self._step_of_times = np.full(len(sets.times), n_steps)  # That of a stratum without steps never comes.
-        for stratum, place, steps in request.steps.by_stratum():
-            is_own = sets.strata == stratum
-            self._step_of_times[is_own] = place.start + steps.locate(sets.times[is_own]).step
-
         is_unobserved = np.zeros(n_steps, bool)
         expected = 0.0
         for _, members, place, shares in strata_on_grid(request, rows):
+            self._step_of_times[sets.spans.end[members[shares.events]] - 1] = place.start + shares.event_steps
             is_unobserved[place] = shares.sums(np.ones(len(members)))[0] < _NOBODY
             expected += shares.sums(risks[members])[0] @ request.hazards[place]
         ratio = (sets.events.sum() + _PRIOR_EVENTS) / (expected + _PRIOR_EVENTS)

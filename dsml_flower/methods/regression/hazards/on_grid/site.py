@@ -9,14 +9,16 @@ from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.families.likelihoods.spells import Spells
 from dsml_flower.methods.regression.hazards.clock import EvenClock, Flow, Others, RiskClock
 from dsml_flower.methods.regression.hazards.messages import ENTRIES, EVENTS, OTHER_EXITS, OnGrid
+from dsml_flower.methods.regression.hazards.round_points import first_points
 from dsml_flower.methods.regression.hazards.shares import Shares, shares_of
-from dsml_flower.methods.regression.hazards.tallies import Times, hidden_in_groups, times_by_kind
+from dsml_flower.methods.regression.hazards.tallies import Times, hidden_in_groups, times_by_kind, without_the_longest
 from dsml_flower.models.time_steps import TimeSteps, count_before
 from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.formula.strata import count_strata
 from dsml_flower.tables.spells import spells_in_agreed_strata
+from dsml_flower.tables.table import Table
 
 MAX_LOG_RISK = 20.0  # A million such risks still fit in a masked sum.
 
@@ -31,7 +33,14 @@ class Stratum(NamedTuple):
 def spells_on_grid(rows: Rows) -> Spells:
     if rows.outcome.kind != "survival":
         raise RunError("it was asked for a baseline hazard in a model that has no time to an event.")
-    return rows.remember("spells on a grid", lambda: spells_in_agreed_strata(rows.training, rows.schema))
+    return rows.remember("spells on a grid", lambda: _spells_in(rows.training, rows))
+
+
+def _spells_in(table: Table, rows: Rows) -> Spells:
+    spells = spells_in_agreed_strata(table, rows.schema)
+    if rows.min_cell == 1:
+        return spells
+    return without_the_longest(spells, table.patient_numbers, first_points(rows.schema), rows.min_cell)
 
 
 def times_of(rows: Rows) -> list[Times]:
@@ -48,7 +57,7 @@ def events_of_parts(rows: Rows) -> list[Times]:
     """Return the events of each set of rows whose sums follow from a fold's, by subtraction."""
     if not rows.parts_laid_bare:
         return []
-    spells = spells_in_agreed_strata(rows.table, rows.schema)
+    spells = _spells_in(rows.table, rows)
     events = times_by_kind(spells, rows.table.patient_numbers, keeps_competing_at_risk=False)[EVENTS]
     return [events._replace(patient_shares=events.patient_shares * part[events.rows]) for part in rows.parts_laid_bare]
 
@@ -85,8 +94,8 @@ def _find_strata(request: OnGrid, rows: Rows) -> Iterator[Stratum]:
             continue
         is_tied = request.is_tied[place].astype(bool)
         is_blurred = request.is_blurred[place].astype(bool)
-        for events in judged_events:
-            ENOUGH_EVENTS.require(_patients_up_to(steps.ends, events, number), rows.site.policy)
+        for events in judged_events:  # Those past the last end count in the last step.
+            ENOUGH_EVENTS.require(_patients_up_to(steps.ends[:-1], events, number), rows.site.policy)
         own = spells.take(members)
         if has_own_rules:
             is_blurred = is_blurred | _would_show_a_few(steps, is_tied, by_kind, number, rows.min_cell)

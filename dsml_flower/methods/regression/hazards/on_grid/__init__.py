@@ -1,0 +1,1 @@
+"""A site's rows on the grid of times."""

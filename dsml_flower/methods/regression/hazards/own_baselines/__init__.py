@@ -1,0 +1,1 @@
+"""Each site's own baseline hazards."""

@@ -1,0 +1,1 @@
+"""The fits that are stratified by site, beside one with a shared baseline hazard."""
