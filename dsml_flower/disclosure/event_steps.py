@@ -13,13 +13,15 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.steps import ROUNDING_NOISE
 
-_FEWEST_IN_A_FINE_BIN = 2  # Without a policy too, the search for a grid stops short of single events.
+_FEWEST_TO_DIVIDE = 2  # Without a policy too, the search for a grid does not close in on a single event.
 _MOST_PIECES = 20
 _PIECES_WITHOUT_A_POLICY = 40
 _MAX_SMOOTH_SUMS = 8
 _MAX_SMOOTH_SUMS_WITHOUT_A_POLICY = 32
+_FEW_TOTALS = 128  # Without a policy, so few have a sum each, since the means of small risk sets are not smooth.
 _STORED_DIGITS = 3
 _MOST_OVERHANG = 1.0  # of a last step past the horizon, as a share of its part before
+_TOLD_DIGITS = 2
 
 
 class EnoughEvents(Limit[np.ndarray]):
@@ -63,8 +65,9 @@ class EnoughEvents(Limit[np.ndarray]):
         """Return into how many pieces each bin may be divided. The next counts are then about a step's each."""
         if min_cell == 1 and is_first_division:
             return np.where(events > ROUNDING_NOISE, _PIECES_WITHOUT_A_POLICY, 1)
-        in_a_piece = max(min_cell, _FEWEST_IN_A_FINE_BIN, wanted_in_a_bin)
-        return np.clip(np.floor(events / in_a_piece + ROUNDING_NOISE), 1, _MOST_PIECES)
+        in_a_piece = wanted_in_a_bin if min_cell == 1 else max(min_cell, wanted_in_a_bin)
+        pieces = np.clip(np.floor(events / max(in_a_piece, ROUNDING_NOISE) + ROUNDING_NOISE), 1, _MOST_PIECES)
+        return np.where(self.is_enough(events, _FEWEST_TO_DIVIDE), pieces, 1)
 
     def is_crowded(self, events: np.ndarray, min_cell: int) -> np.ndarray:
         """Return whether each bin has the events of two steps, and so would have been divided if it could be."""
@@ -121,7 +124,7 @@ class EnoughEvents(Limit[np.ndarray]):
         With as many as there are totals by step, they could be solved for each step's.
         """
         if min_cell == 1:
-            return min(n_totals, _MAX_SMOOTH_SUMS_WITHOUT_A_POLICY)
+            return n_totals if n_totals <= _FEW_TOTALS else _MAX_SMOOTH_SUMS_WITHOUT_A_POLICY
         return min((n_totals + 1) // 2, _MAX_SMOOTH_SUMS)
 
     def require_smooth(self, n_sums: int, policy: Policy) -> None:
@@ -130,9 +133,15 @@ class EnoughEvents(Limit[np.ndarray]):
 
     def as_stored(self, hazards: np.ndarray, min_cell: int) -> np.ndarray:
         """Return the steps' hazards for a model file. In full, their digits could be solved for who was at risk."""
-        if min_cell == 1:
-            return hazards
-        return np.array([float(f"{hazard:.{_STORED_DIGITS}g}") for hazard in hazards])
+        return hazards if min_cell == 1 else _rounded(hazards, _STORED_DIGITS)
+
+    def as_told_to_sites(self, event_risks: np.ndarray, min_cell: int) -> np.ndarray:
+        """Return the summed risks of each step's events. Less a site's own, they can be one other patient's."""
+        return event_risks if min_cell == 1 else _rounded(event_risks, _TOLD_DIGITS)
+
+
+def _rounded(values: np.ndarray, digits: int) -> np.ndarray:
+    return np.array([float(f"{value:.{digits}g}") for value in values])
 
 
 ENOUGH_EVENTS = EnoughEvents()

@@ -25,7 +25,7 @@ SERIES = [
     Study("ordinal", "grade ~ cd4 + sex", {"levels": {"grade": ["1", "2", "3"]}}),
     Study("fine-gray", "status ~ cd4 + strata(sex)", COMPETING),
     Study("cox", "died ~ cd4 + sex", TIMED | {"baseline": "shared", "se": "robust", "effect": "sex", "times": [400]}),
-    Study("cox", "died ~ cd4 + sex", TIMED),
+    Study("cox", "died ~ cd4 + sex", TIMED | {"effect": "sex", "times": [400]}),
     Study("evaluate", settings={"times": [400, 420]}),
     Study("describe", "~ cd4", COMPETING | {"label": "status", "by": "sex", "group": "number"}),
 ]

@@ -36,11 +36,13 @@ from dsml_flower.methods.regression.fitting import (
     solve,
     solve_posed,
 )
+from dsml_flower.methods.regression.levels.columns import holds_zero_and_one
 from dsml_flower.methods.regression.messages import FitSettings, SummedDerivatives, SumPatients
 from dsml_flower.methods.regression.newton import Minimum, NewtonStep, independent_columns, within_rounding_of
 from dsml_flower.methods.regression.sandwich import with_sandwich
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import RunError
+from dsml_flower.tables.schema import Schema
 
 _FEWEST_ROWS_A_SITE = 5  # on average, for a logistic fit. In pairs, the sites' intercepts double a log odds ratio
 _SETTLED = 1e-3  # the last step, in standard errors
@@ -90,8 +92,9 @@ def fit_both(
     pooled = _Progress()
 
     def fit_pooled(job: Federation) -> Solution:
-        pooled.problem = pose(rows_of(job), job.schema, settings)
-        pooled.solution = solve_posed(rows_of(job), pooled.problem)
+        rows = rows_of(job)
+        pooled.problem = pose(rows, job.schema, settings)
+        pooled.solution = solve_posed(rows, pooled.problem)
         return pooled.solution
 
     def fit_within(job: Federation) -> Callable[[], Adjusted]:
@@ -273,7 +276,7 @@ def _lines(fit: _Fit | None, thin: Thin, pooled: _Progress) -> Adjusted:
     n_functions = len(fit.solution.terms.contrasts)
     unknown_columns = _confounded(fit.solution, pooled.solution) | set(thin.changed)
     is_known = np.tile([line.column not in unknown_columns for line in estimates.lines], n_functions)
-    is_settled = _is_settled(estimates, fit.last_step)
+    is_settled = _is_settled(estimates, fit.last_step, fit.solution.terms.schema)
     names = np.tile([line.name for line in estimates.lines], n_functions)
     unsettled = names[is_known & ~is_settled & (estimates.errors > 0)].tolist()
     standard_errors = _no_less_than_pooled(estimates.errors, names, pooled.solution)
@@ -286,10 +289,14 @@ def _lines(fit: _Fit | None, thin: Thin, pooled: _Progress) -> Adjusted:
     )
 
 
-def _is_settled(estimates: Estimated, last_step: np.ndarray) -> np.ndarray:
+def _is_settled(estimates: Estimated, last_step: np.ndarray, schema: Schema) -> np.ndarray:
     """Return whether each line's last step was short, either in itself or beside a clear estimate."""
     # A line's unit is how far it moves when its standardised coefficient moves by 1.
     units = np.abs(estimates.contrasts).max(axis=1, initial=0)
+    # A column of 0 and 1 goes by level, like a category. A rare one's SD would hide its drift.
+    flags = {feature.name for feature in schema.design.predictors if holds_zero_and_one(feature)}
+    is_flag = np.resize([line.name in flags for line in estimates.lines], len(units))
+    units = np.where(is_flag, 1, units)
     moves = np.abs(estimates.contrasts @ last_step)
     sizes = np.abs(estimates.values)
     # Under separation an estimate is far smaller than its standard error, and so it never passes this test.

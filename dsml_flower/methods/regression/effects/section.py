@@ -47,6 +47,7 @@ class EffectsSection(Section, name="regression.Effects"):
     effects: list[Effect]
     has_sandwich: bool
     has_random_effects: bool
+    has_own_baselines: bool
 
     place = Place.RESULT
 
@@ -148,6 +149,8 @@ class EffectsSection(Section, name="regression.Effects"):
         over = "all analysed patients"
         if self.has_random_effects:
             over += " and over the distribution of the random effects"
+        if self.has_own_baselines:
+            over += ", each under their own site's baseline hazard"
         scales = "the logit scale for risks and the log scale for ratios"
         if self.quantity != "risk":
             scales = "the log scale for rates and ratios" if self.quantity == "rate" else "the log scale for ratios"

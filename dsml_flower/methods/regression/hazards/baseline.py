@@ -1,6 +1,7 @@
 """The baseline hazard that a survival model is saved with: that of all sites' rows together, at its coefficients.
 
-It is Breslow's estimate, with Efron's rule for ties, on the grid of `timeline.py`. It takes one trip after the fit.
+It is Breslow's estimate, with Efron's rule for ties, on the grid of `timeline.py`. It takes one trip after the fit,
+and `calibration.py` takes another if the sites have baselines of their own.
 """
 
 from dataclasses import replace
@@ -11,7 +12,15 @@ import numpy as np
 from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.families import family_named
 from dsml_flower.methods.needs import Replies
-from dsml_flower.methods.regression.hazards.messages import ExpectedSums, RiskSums, TimeTallies
+from dsml_flower.methods.regression.hazards.calibration import calibrated_hazards
+from dsml_flower.methods.regression.hazards.messages import (
+    ExpectedSums,
+    FlowSums,
+    RiskSums,
+    StratifiedObjections,
+    Survivors,
+    TimeTallies,
+)
 from dsml_flower.methods.regression.hazards.risk_sets import RiskSets
 from dsml_flower.methods.regression.hazards.section import BaselineSection
 from dsml_flower.methods.regression.hazards.timeline import MAX_STRATA, Timeline, needs_timeline
@@ -20,7 +29,7 @@ from dsml_flower.methods.regression.levels.messages import HazardsApart
 from dsml_flower.methods.regression.solving import Solved, predictor_of
 from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.models.baseline_hazard import BaselineHazard
-from dsml_flower.models.risks import CAUSE_SPECIFIC, in_full, is_cause_specific
+from dsml_flower.models.risks import CAUSE_SPECIFIC, in_full
 from dsml_flower.models.time_steps import StratifiedSteps
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
@@ -47,15 +56,17 @@ class EstimateBaseline(Step):
         family = family_named(options.family)
         if not family.has_baseline_hazard and (options.times or options.baseline is not None):
             raise InputError(f"⟦times⟧ and ⟦baseline⟧ need a baseline hazard, and ⟦family={family.name}⟧ has none.")
-        if options.times and is_cause_specific(options):
+        if options.times and options.has_cause_specific_hazards:
             raise InputError(CAUSE_SPECIFIC)
 
     def replies(self, options: ColumnOptions) -> Replies:
         if not family_named(options.family).has_baseline_hazard:
             return ()
-        if options.baseline is not None or options.effect is not None:
-            return (TimeTallies, RiskSums, HazardsApart, ExpectedSums)
-        return (TimeTallies,) if is_cause_specific(options) else (TimeTallies, RiskSums, HazardsApart)
+        if options.baseline is not None:
+            return (TimeTallies, FlowSums, RiskSums, HazardsApart, ExpectedSums, StratifiedObjections)
+        return (
+            (TimeTallies,) if options.has_cause_specific_hazards else (TimeTallies, RiskSums, HazardsApart, Survivors)
+        )
 
     def run(self, sites: Federation, solved: Solved) -> Addition:
         options = sites.schema.options
@@ -63,9 +74,9 @@ class EstimateBaseline(Step):
             return Addition()
         hazard = None
         notices: list[Notice] = []
-        if not is_cause_specific(options):
+        if not options.has_cause_specific_hazards:
             try:
-                hazard = stored_hazard(risk_sets_of(sites, solved))
+                hazard = _estimate(sites, solved)
                 notices = _on_gaps(hazard, solved, sites.schema)
             except NoBaseline as reason:
                 notices = [Notice.general(reason.text)]
@@ -82,6 +93,12 @@ class EstimateBaseline(Step):
             addition.sections.append(BaselineSection.of(timeline, hazard, sites.schema))
             addition.warnings += _on_a_coarse_grid(timeline, options)
         return addition
+
+
+def _estimate(sites: Federation, solved: Solved) -> BaselineHazard:
+    risk_sets = risk_sets_of(sites, solved)
+    has_several = sites.schema.is_stratified_by_site and len(sites.names) > 1
+    return stored_hazard(risk_sets.timeline, calibrated_hazards(sites, risk_sets) if has_several else risk_sets.hazards)
 
 
 def risk_sets_of(sites: Federation, solved: Solved) -> RiskSets:
@@ -114,13 +131,12 @@ def risk_sets_of(sites: Federation, solved: Solved) -> RiskSets:
     return risk_sets
 
 
-def stored_hazard(risk_sets: RiskSets) -> BaselineHazard:
+def stored_hazard(timeline: Timeline, hazards: np.ndarray) -> BaselineHazard:
     """Return the hazard up to each stratum's horizon. What lies beyond would tell of the last few patients."""
-    timeline = risk_sets.timeline
     steps = timeline.steps
     horizons = timeline.horizons[steps.strata]
     shortened = steps._replace(ends=np.minimum(steps.ends, horizons))
-    hazards = risk_sets.hazards
+    hazards = hazards.copy()
     for stratum, place, of_stratum in steps.by_stratum():
         (last_step,), (share,) = of_stratum.locate(timeline.horizons[stratum, None])
         hazards[place.start + last_step] *= share
@@ -143,13 +159,15 @@ def _on_gaps(hazard: BaselineHazard, solved: Solved, schema: Schema) -> list[Not
             )
         )
     times = np.array([float(text) for text in schema.options.times])
-    late = times[~hazard.reaches(times)[hazard.horizons >= 0].all(axis=0)]
-    if len(late):
-        where = " in some stratum" if len(names) > 1 else ""
+    is_late = ~hazard.reaches(times) & (hazard.horizons >= 0)[:, None]
+    if is_late.any():
+        short = [name for name, late in zip(names, is_late, strict=True) if late.any()]
+        where = f" in {listed(short)}" if len(names) > 1 else ""
+        ends = "ends as early as" if len(short) > 1 else "ends at"
         notices.append(
             Notice.general(
-                f"Of ⟦times⟧, there is no risk at {', '.join(map(in_full, late))}{where}, since the follow-up ends at "
-                f"{in_full(hazard.horizon)}."
+                f"Of ⟦times⟧, there is no risk at {', '.join(map(in_full, times[is_late.any(axis=0)]))}{where}, since "
+                f"the follow-up {ends} {in_full(hazard.horizon)}."
             )
         )
     return notices
@@ -157,12 +175,13 @@ def _on_gaps(hazard: BaselineHazard, solved: Solved, schema: Schema) -> list[Not
 
 def _on_a_coarse_grid(timeline: Timeline, options: ColumnOptions) -> list[Notice]:
     """Warn where results rest on a grid that few events, or a small site's own rules, have left with long steps."""
-    is_relied_on = timeline.is_shared or bool(options.times)
+    is_shared = options.baseline is not None
+    is_relied_on = is_shared or bool(options.times)
     shares = timeline.n_events / np.bincount(timeline.steps.strata, timeline.n_events)[timeline.steps.strata]
     if not is_relied_on or timeline.min_cell == 1 or shares[~timeline.is_tied].max(initial=0) <= _MAX_SHARE_IN_A_STEP:
         return []
     whose = " of every site with rules of its own" if timeline.has_own_rules else ""
-    errors = "estimates can be off by over a tenth of a standard error, and " if timeline.is_shared else ""
+    errors = "estimates can be off by over a tenth of a standard error, and " if is_shared else ""
     remedy = " Policies with min-sites-in-total = 3 allow a finer grid." if timeline.has_own_rules else ""
     return [
         Notice.general(

@@ -1,93 +1,59 @@
 """A site's half of a baseline hazard. No time leaves it, and no sum of a covariate over one step."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.families.likelihoods.base import Likelihood, Scores
 from dsml_flower.families.likelihoods.matrix import RowTerms
-from dsml_flower.families.likelihoods.spells import EVENT, Spells
 from dsml_flower.methods.regression.concentration import concentration_of
-from dsml_flower.methods.regression.hazards.clock import Clock
+from dsml_flower.methods.regression.hazards.clock import Flow
 from dsml_flower.methods.regression.hazards.messages import (
-    ENTRIES,
     EVENTS,
-    OTHER_EXITS,
+    TRIAL_FACTORS,
     ExpectedSums,
+    FlowSums,
+    JudgeStratified,
     OnGrid,
     RiskSums,
+    StratifiedObjections,
     SumExpected,
+    SumFlow,
     SumResiduals,
     SumRisks,
+    SumSurvivors,
+    Survivors,
     TallyTimes,
     TimeTallies,
     UnderHazards,
     tallied_strata,
 )
-from dsml_flower.methods.regression.hazards.round_points import UNITS, Points, first_points
-from dsml_flower.methods.regression.hazards.shares import Shares, shares_of
+from dsml_flower.methods.regression.hazards.on_grid.site import (
+    MAX_LOG_RISK,
+    events_of_parts,
+    log_hazard_ratios,
+    rows_in_a_step,
+    spells_on_grid,
+    strata_on_grid,
+    times_of,
+    weights_of,
+)
+from dsml_flower.methods.regression.hazards.own_baselines.site import OwnBaselines
+from dsml_flower.methods.regression.hazards.round_points import UNITS, Points
+from dsml_flower.methods.regression.hazards.stratified.site import terms_of_few_within_site
 from dsml_flower.methods.regression.hazards.tallies import (
-    Times,
-    hidden_in_groups,
     lie_on_units,
-    times_by_kind,
     within_own_rules,
-    without_the_longest,
 )
 from dsml_flower.methods.regression.messages import ScoreProducts
 from dsml_flower.methods.regression.site import score_products
-from dsml_flower.models.time_steps import TimeSteps, count_before
 from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.support.errors import RunError
 from dsml_flower.tables.formula.strata import count_strata
-from dsml_flower.tables.spells import spells_in_agreed_strata
-from dsml_flower.tables.table import Table
 
-_MAX_LOG_RISK = 20.0  # A million such risks still fit in a masked sum.
-
-
-class _Stratum(NamedTuple):
-    number: int
-    rows: np.ndarray
-    place: slice  # Of its steps, among those of all strata.
-    shares: Shares
-
-
-def _spells(rows: Rows) -> Spells:
-    if rows.outcome.kind != "survival":
-        raise RunError("it was asked for a baseline hazard in a model that has no time to an event.")
-    return rows.remember("spells on a grid", lambda: _spells_in(rows.training, rows))
-
-
-def _spells_in(table: Table, rows: Rows) -> Spells:
-    spells = spells_in_agreed_strata(table, rows.schema)
-    if rows.min_cell == 1:
-        return spells
-    return without_the_longest(spells, table.patient_numbers, first_points(rows.schema), rows.min_cell)
-
-
-def _times(rows: Rows) -> list[Times]:
-    patients = rows.training.patient_numbers if rows.site.policy.min_group_rows > 1 else None  # Else any row is enough.
-    keeps_competing_at_risk = rows.schema.family.keeps_competing_at_risk
-    return rows.remember("times by kind", lambda: times_by_kind(_spells(rows), patients, keeps_competing_at_risk))
-
-
-def _rows_in_a_step(rows: Rows) -> int:
-    return ENOUGH_EVENTS.rows_in_a_step(rows.training.patient_numbers, rows.min_cell)
-
-
-def _events_of_parts(rows: Rows) -> list[Times]:
-    """Return the events of each set of rows whose sums follow from a fold's, by subtraction."""
-    if not rows.parts_laid_bare:
-        return []
-    spells = _spells_in(rows.table, rows)
-    events = times_by_kind(spells, rows.table.patient_numbers, keeps_competing_at_risk=False)[EVENTS]
-    return [events._replace(patient_shares=events.patient_shares * part[events.rows]) for part in rows.parts_laid_bare]
+_FEWEST_FOR_A_BASELINE = 10  # Rows of one stratum at one site.
 
 
 @handles(TallyTimes)
@@ -95,7 +61,7 @@ def tally_times(request: TallyTimes, rows: Rows) -> TimeTallies:
     """Count the events, the other exits and the entries in each stratum and bin."""
     points = Points.of(rows.schema, request.further_points)
     n_strata = tallied_strata(rows.schema)
-    by_kind = _times(rows)
+    by_kind = times_of(rows)
     row_counts = np.array([times.by_bin(points, n_strata) for times in by_kind])
     patients = np.array([times.by_bin(points, n_strata, times.patient_shares) for times in by_kind])
     # A few events could be told from the units that they lie on, even in a total.
@@ -103,9 +69,9 @@ def tally_times(request: TallyTimes, rows: Rows) -> TimeTallies:
     objections = np.zeros(request.shapes(rows.schema)["objections"])
     has_own_rules = rows.min_cell > 1
     if has_own_rules:
-        of_parts = [events.by_bin(points, n_strata, events.patient_shares) for events in _events_of_parts(rows)]
+        of_parts = [events.by_bin(points, n_strata, events.patient_shares) for events in events_of_parts(rows)]
         row_counts, patients, objections = within_own_rules(
-            row_counts, patients, of_parts, points, rows.min_cell, _rows_in_a_step(rows)
+            row_counts, patients, of_parts, points, rows.min_cell, rows_in_a_step(rows)
         )
     return TimeTallies(
         rows=len(rows.y),
@@ -118,71 +84,36 @@ def tally_times(request: TallyTimes, rows: Rows) -> TimeTallies:
     )
 
 
-def _strata(request: OnGrid, rows: Rows) -> list[_Stratum]:
-    """Return the shares at risk in each stratum that has both steps and rows. They are kept for later trips."""
-    places = [request.strata, request.starts, request.ends]
-    by_step = np.array([*places, request.is_tied, request.is_blurred, request.n_events, request.shares_left])
-    key = ("shares at risk", request.tick, request.weight_unit, by_step.tobytes())
-    return rows.remember(key, lambda: list(_find_strata(request, rows)))
+@handles(JudgeStratified)
+def judge_stratified(request: JudgeStratified, rows: Rows) -> StratifiedObjections:
+    return StratifiedObjections(rows=len(rows.y), sites=np.array([float(bool(terms_of_few_within_site(rows)))]))
 
 
-def _find_strata(request: OnGrid, rows: Rows) -> Iterator[_Stratum]:
-    request.steps.require_ordered(count_strata(rows.schema))
-    spells = _spells(rows)
-    copies = rows.frequency_weights if request.weight_unit is None else np.ones(len(rows.y))
-    keeps_competing_at_risk = rows.schema.family.keeps_competing_at_risk
-    has_own_rules = rows.min_cell > 1
-    by_kind = _times(rows) if has_own_rules else []
-    judged_events = [by_kind[EVENTS], *_events_of_parts(rows)] if has_own_rules else []
-    for number, place, steps in request.steps.by_stratum():
-        members = np.flatnonzero(spells.stratum == number)
-        if not len(members):
-            continue
-        is_tied = request.is_tied[place].astype(bool)
-        is_blurred = request.is_blurred[place].astype(bool)
-        for events in judged_events:  # Those past the last end count in the last step.
-            ENOUGH_EVENTS.require(_patients_up_to(steps.ends[:-1], events, number), rows.site.policy)
-        own = spells.take(members)
-        if has_own_rules:
-            is_blurred = is_blurred | _would_show_a_few(steps, is_tied, by_kind, number, rows.min_cell)
-            own = hidden_in_groups(own, steps, keeps_competing_at_risk, _rows_in_a_step(rows))
-        kept_at_risk = copies[members] if keeps_competing_at_risk else None
-        clock = Clock(
-            steps, np.sort(own.exit[own.status == EVENT]), request.n_events[place], request.shares_left[place]
-        )
-        yield _Stratum(number, members, place, shares_of(own, clock, is_tied, is_blurred, kept_at_risk))
-
-
-def _patients_up_to(edges: np.ndarray, times: Times, stratum: int) -> np.ndarray:
-    """Count a stratum's patients up to the first edge, from each to the next, and after the last."""
-    is_member = times.strata == stratum
-    return np.bincount(count_before(edges, times.times[is_member]), times.patient_shares[is_member], len(edges) + 1)
-
-
-def _would_show_a_few(
-    steps: TimeSteps, is_tied: np.ndarray, by_kind: list[Times], stratum: int, min_cell: int
-) -> np.ndarray:
-    """Flag the steps whose closing sum, less the next step's opening one, could be that of a few of its patients."""
-    others = np.maximum(*(_patients_up_to(steps.starts, by_kind[kind], stratum)[1:] for kind in (OTHER_EXITS, ENTRIES)))
-    return ENOUGH_EVENTS.steps_to_blur(is_tied, others, min_cell)
-
-
-def _weights(request: OnGrid, rows: Rows) -> np.ndarray:
-    return rows.weights / (request.weight_unit or 1)
-
-
-def _log_risks(request: OnGrid, rows: Rows) -> np.ndarray:
-    return np.minimum(matrix_of(rows).times(request.coef)[0], _MAX_LOG_RISK)
+@handles(SumFlow)
+def sum_flow(request: SumFlow, rows: Rows) -> FlowSums:
+    """Send what sets the sites' clocks. A tied step needs none, and its events' risks would undo its blurring."""
+    weights = weights_of(request, rows)
+    risks = weights * np.exp(log_hazard_ratios(request.coef, rows))
+    sums = np.zeros((len(Flow._fields), len(request.ends)))
+    for _, members, place, shares in strata_on_grid(request, rows):
+        sums[:, place] = shares.flow(weights[members], risks[members])
+    flow = Flow(*sums)
+    return FlowSums(
+        rows=len(rows.y),
+        events=flow.events,
+        event_risks=flow.event_risks * (request.is_tied == 0),
+        at_risk=flow.at_risk,
+    )
 
 
 @handles(SumRisks)
 def sum_risks(request: SumRisks, rows: Rows) -> RiskSums:
     """Send each step's events, and its sums over those at risk."""
-    weights = _weights(request, rows)
-    log_risks = _log_risks(request, rows)
+    weights = weights_of(request, rows)
+    log_risks = log_hazard_ratios(request.coef, rows)
     risks = weights * np.exp(log_risks)
     n_events, event_weights, squared_weights, opening, closing = np.zeros((5, len(request.ends)))
-    for _, members, place, shares in _strata(request, rows):
+    for _, members, place, shares in strata_on_grid(request, rows):
         opening[place], closing[place] = shares.sums(risks[members])
         of_events = weights[members[shares.events]]
         n_steps = place.stop - place.start
@@ -197,7 +128,35 @@ def sum_risks(request: SumRisks, rows: Rows) -> RiskSums:
         squared_weights=squared_weights,
         opening=opening,
         closing=closing,
-        overflowing=np.array([float((log_risks >= _MAX_LOG_RISK).any())]),
+        overflowing=np.array([float((log_risks >= MAX_LOG_RISK).any())]),
+    )
+
+
+@handles(SumSurvivors)
+def sum_survivors(request: SumSurvivors, rows: Rows) -> Survivors:
+    """Send the patients whom the model expects to be free of the event at each knot."""
+    baselines = OwnBaselines(request, rows)
+    weights = weights_of(request, rows)
+    hazard_ratios = np.exp(log_hazard_ratios(request.coef, rows))
+    strata = spells_on_grid(rows).stratum
+    n_strata = count_strata(rows.schema)
+    has_own_baseline = np.bincount(strata)[strata] >= _FEWEST_FOR_A_BASELINE
+
+    def survivors(hazards: np.ndarray) -> np.ndarray:
+        return np.bincount(strata, weights * np.exp(-hazards), n_strata)
+
+    own = []
+    pooled = []
+    for next_steps, of_all_sites in zip(request.knots, request.cumulative, strict=True):
+        pooled_hazards = hazard_ratios * of_all_sites[strata]
+        pooled.append([survivors(factor * pooled_hazards) for factor in TRIAL_FACTORS])
+        cumulative = baselines.before(next_steps)
+        hazards = hazard_ratios * (cumulative.own + cumulative.borrowed)[strata]
+        # A noisy hazard overstates the survival, and over many small sites that would add up.
+        hazards += np.square(hazard_ratios) * cumulative.variance[strata] / 2
+        own.append(survivors(np.where(has_own_baseline, hazards, pooled_hazards)))
+    return Survivors(
+        rows=len(rows.y), weights=survivors(np.zeros(len(weights))), own=np.array(own), pooled=np.stack(pooled, axis=1)
     )
 
 
@@ -206,7 +165,7 @@ def _hazards(request: UnderHazards, rows: Rows, wave: int, emphasis: np.ndarray 
     opening = request.opening_hazards[wave] * emphasis
     closing = request.closing_hazards[wave] * emphasis
     hazards = np.zeros(len(rows.y))
-    for _, members, place, shares in _strata(request, rows):
+    for _, members, place, shares in strata_on_grid(request, rows):
         hazards[members] = shares.hazards(opening[place], closing[place])
     return hazards
 
@@ -214,7 +173,7 @@ def _hazards(request: UnderHazards, rows: Rows, wave: int, emphasis: np.ndarray 
 def _at_events(request: OnGrid, rows: Rows, by_step: np.ndarray) -> np.ndarray:
     """Return for each row the value of its event's step, or 0 if it has no event in a step."""
     values = np.zeros(len(rows.y))
-    for _, members, place, shares in _strata(request, rows):
+    for _, members, place, shares in strata_on_grid(request, rows):
         values[members[shares.events]] = by_step[place][shares.event_steps]
     return values
 
@@ -225,10 +184,10 @@ def sum_expected(request: SumExpected, rows: Rows) -> ExpectedSums:
     n_waves = len(request.opening_hazards)
     ENOUGH_EVENTS.require_smooth(n_waves, rows.site.policy)
     X = matrix_of(rows)
-    weights = _weights(request, rows)
-    log_risks = _log_risks(request, rows)
+    weights = weights_of(request, rows)
+    log_risks = log_hazard_ratios(request.coef, rows)
     risks = weights * np.exp(log_risks)
-    strata = _spells(rows).stratum
+    strata = spells_on_grid(rows).stratum
     n_strata = count_strata(rows.schema)
     expected = [X.by_group(strata, risks * _hazards(request, rows, wave), n_strata) for wave in range(n_waves)]
     observed = weights * _at_events(request, rows, request.emphasis)
@@ -273,7 +232,7 @@ class Residuals(Likelihood):
 
 def residuals_by_wave(request: UnderHazards, waves_at_events: np.ndarray, rows: Rows) -> np.ndarray:
     """Return each row's expected less its observed events, each weighted by a wave at its time."""
-    hazard_ratios = np.exp(_log_risks(request, rows))
+    hazard_ratios = np.exp(log_hazard_ratios(request.coef, rows))
     by_wave = [
         hazard_ratios * _hazards(request, rows, wave) - _at_events(request, rows, at_events)
         for wave, at_events in enumerate(waves_at_events)
@@ -285,10 +244,10 @@ def residuals_by_wave(request: UnderHazards, waves_at_events: np.ndarray, rows: 
 def sum_residuals(request: SumResiduals, rows: Rows) -> ScoreProducts:
     """Send the middle of a sandwich, and how many patients each line rests on."""
     X = matrix_of(rows)
-    weights = _weights(request, rows)
-    hazard_ratios = np.exp(_log_risks(request, rows))
+    weights = weights_of(request, rows)
+    hazard_ratios = np.exp(log_hazard_ratios(request.coef, rows))
     by_wave = residuals_by_wave(request, request.waves_at_events, rows)
-    residuals = Residuals(X, rows.y, weights, 1, _spells(rows).stratum, by_wave, request.means)
+    residuals = Residuals(X, rows.y, weights, 1, spells_on_grid(rows).stratum, by_wave, request.means)
     concentration = np.zeros((2, len(request.directions)))
     if request.directions.size:
         copies = rows.frequency_weights if request.weight_unit is None else np.ones(len(rows.y))

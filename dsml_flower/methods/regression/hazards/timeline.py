@@ -17,6 +17,7 @@ from dsml_flower.methods.regression.hazards.messages import (
     EVENTS,
     MAX_STRATA,
     OTHER_EXITS,
+    SumFlow,
     TallyTimes,
     TimeTallies,
 )
@@ -39,21 +40,31 @@ class Timeline(NamedTuple):
     is_tied: np.ndarray
     is_blurred: np.ndarray
     n_events: np.ndarray
-    shares_left: np.ndarray  # Of the rows at risk at a step's start, at its end.
-    is_shared: bool  # The sites share the baseline hazard in the fit itself.
+    exit_rates: np.ndarray  # The other exits less the entries in each step, over its mean number at risk.
+    has_rows: np.ndarray  # For each stratum.
     horizons: np.ndarray  # For each stratum, as in `BaselineHazard`.
     with_few_events: list[int]  # The strata that have events, and too few for a step.
     curve: SurvivalCurve | None
     min_cell: int  # The fewest patients in a step.
     has_own_rules: bool  # Some site holds its own events in each step to its rules.
+    pilot_coef: np.ndarray = np.empty(0)  # These two are as in `OnGrid`.
+    pilot_totals: np.ndarray = np.empty(0)
 
     def request_fields(self) -> Mapping[str, Any]:
         """Return the fields by which a request names the grid."""
         flags = {"is_tied": self.is_tied.astype(int), "is_blurred": self.is_blurred.astype(int)}
-        for_clocks = {"n_events": self.n_events, "shares_left": self.shares_left}
-        if not self.is_shared:  # A baseline alone is precise enough without them, so the sites are not told.
-            for_clocks = dict.fromkeys(for_clocks, np.zeros(len(self.n_events)))
-        return self.steps._asdict() | flags | for_clocks
+        return self.steps._asdict() | flags | {"pilot_coef": self.pilot_coef, "pilot_totals": self.pilot_totals}
+
+    def with_clocks(self, sites: Federation, coef: np.ndarray, weight_unit: float | None) -> "Timeline":
+        """Return the grid with the sites' clocks set at these coefficients. It takes a trip, unless all is tied."""
+        if self.is_tied.all():
+            return self
+        flow = sites.total(SumFlow(coef=coef, weight_unit=weight_unit, **self.request_fields()))
+        if not np.all(flow.at_risk > 0):  # Some hazard ratios were too small to be summed.
+            return self
+        event_risks = ENOUGH_EVENTS.as_told_to_sites(flow.event_risks, self.min_cell)
+        totals = np.array([flow.events, event_risks, flow.at_risk, self.exit_rates])
+        return self._replace(pilot_coef=coef, pilot_totals=totals)
 
     def for_a_stored_hazard(self) -> "Timeline":
         """Return the grid on which a model's hazard is summed. The few events past its end count as at that end.
@@ -62,7 +73,7 @@ class Timeline(NamedTuple):
         """
         steps = self.steps
         ends = ENOUGH_EVENTS.ends_in_reach(steps.starts, steps.ends, self.horizons[steps.strata], self.min_cell)
-        return self._replace(steps=steps._replace(ends=ends), is_shared=False)
+        return self._replace(steps=steps._replace(ends=ends))
 
 
 def needs_timeline(schema: Schema, is_final_fit: bool) -> bool:
@@ -139,16 +150,18 @@ class _Counted(NamedTuple):
         has_steps = np.array([len(of_stratum) > 0 for of_stratum in bins])
         has_events = patients[EVENTS].any(axis=1) | (objections[:, 0] > 0)
         strata = np.repeat(np.arange(n_strata), [len(of_stratum) for of_stratum in bins])
-        n_events, shares_left = np.hstack([self._flow(stratum, bins[stratum]) for stratum in range(n_strata)])
+        n_events, exit_rates = np.hstack(
+            [self._events_and_exit_rates(stratum, bins[stratum]) for stratum in range(n_strata)]
+        )
         if schema.family.keeps_competing_at_risk:  # The counts then overstate how fast the risk sets shrink.
-            shares_left = np.ones(len(strata))
+            exit_rates = np.zeros(len(strata))
         return Timeline(
             steps=StratifiedSteps(strata, *self._steps(np.concatenate(bins))),
             is_tied=np.concatenate(is_tied),
             is_blurred=np.concatenate(is_blurred),
             n_events=n_events,
-            shares_left=shares_left,
-            is_shared=schema.options.baseline is not None,
+            exit_rates=exit_rates,
+            has_rows=has_events | self.tallies.row_counts[OTHER_EXITS].any(axis=1),
             horizons=np.where(has_steps, [self._horizon([stratum]) for stratum in range(n_strata)], NO_HORIZON),
             with_few_events=np.flatnonzero(has_events & ~has_steps).tolist(),
             curve=self.curve(),
@@ -185,17 +198,18 @@ class _Counted(NamedTuple):
         others = np.add.reduceat(patients, bins[:, 0], axis=1).max(axis=0)
         return ENOUGH_EVENTS.steps_to_blur(is_tied, others, self.min_cell_of_total)
 
-    def _flow(self, stratum: int, bins: np.ndarray) -> np.ndarray:
-        """Return each step's events, and the share of its rows that are left at its end, which is never quite 0."""
+    def _events_and_exit_rates(self, stratum: int, bins: np.ndarray) -> np.ndarray:
         events, other_exits, entries = self.tallies.row_counts[:, stratum]
-        at_start = np.maximum(np.append(np.cumsum((events + other_exits - entries)[::-1])[::-1], 0), 0) + 0.5
-        first, following = bins[:, 0], bins[:, 1] + 1
-        n_events = np.diff(np.append(0, np.cumsum(events))[[first, following]], axis=0)[0]
-        n_left = at_start[following]
+        edges = [bins[:, 0], bins[:, 1] + 1]
+
+        def from_edges_on(by_bin: np.ndarray) -> np.ndarray:
+            return np.append(np.cumsum(by_bin[::-1])[::-1], 0)[edges]
+
+        at_risk = np.maximum(from_edges_on(events + other_exits - entries).mean(axis=0), 1)
+        exit_rates = np.subtract(*from_edges_on(other_exits - entries)) / at_risk
         if self.tick:  # Those who are censored at the last tick were at risk for all the events.
-            left_by_events = np.maximum(at_start[first] - n_events, 0.5)
-            n_left = n_left + (left_by_events - n_left) / np.maximum(self._steps(bins).lengths, 1)
-        return np.array([n_events, n_left / at_start[first]])
+            exit_rates *= 1 - 1 / np.maximum(self._steps(bins).lengths, 1)
+        return np.array([np.subtract(*from_edges_on(events)), exit_rates])
 
     def _horizon(self, strata: list[int] | slice) -> float:
         """Return the end of the last bin that enough patients of these strata were followed into."""

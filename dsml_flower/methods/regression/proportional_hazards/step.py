@@ -1,4 +1,4 @@
-"""The test of proportional hazards after a survival model's fit: one trip, or two under a shared baseline hazard."""
+"""The test of proportional hazards after a survival model's fit: one trip, or up to three under a shared baseline."""
 
 import math
 from collections.abc import Callable
