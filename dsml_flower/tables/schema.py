@@ -35,6 +35,10 @@ class Schema:
         """Whether each site has a baseline that the likelihood does not see, as by default in Cox's model."""
         return not self.family.has_intercept and self.options.baseline is None
 
+    def stratified_by_site(self) -> "Schema":
+        """Return the schema of the same model without a shared baseline hazard, as the fits within sites have it."""
+        return replace(self, options=replace(self.options, baseline=None))
+
     def model_options(self) -> ColumnOptions:
         """Return the options by which a model reads new rows, whose file need not have the value labels' codes."""
         recodes = tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label]))

@@ -34,6 +34,7 @@ newton.SumByThreshold newton.DifferentiateWithTheta
 calibration.CountRisks calibration.CountFollowUp calibration.JudgeRisks calibration.OwnRisks
 gaps.FindGaps gaps.SitesWithGaps
 hazards.TallyTimes hazards.SumRisks hazards.SumExpected hazards.SumResiduals
+hazards.SumFlow hazards.SumSurvivors hazards.JudgeStratified effect_risks.StandardiseAtSites
 census.CountPatients census.Headcount
 turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest
 messages.Sums messages.Reply

@@ -370,7 +370,7 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
         strengths = np.zeros(len(problem.merged.moment))  # Whatever follows the design's columns is not penalised.
         strengths[: schema.design.width] = problem.lasso_strengths
         near_zero = Derivatives(0.0, -problem.merged.moment[problem.free], problem.metric)
-        minimum = minimise_lasso(evaluate, near_zero, strengths[problem.free], settings.rounds)
+        minimum = minimise_lasso(evaluate, near_zero, strengths[problem.free], settings.rounds, rows.tolerance)
     else:
         start, early_losses = refined_start(rows, problem)
         at_zero = schema.family.loss_at_zero(problem.constants.total_weight, functions_of(schema))

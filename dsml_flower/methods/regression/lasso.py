@@ -45,11 +45,15 @@ def strengths_of(moments: ColumnMoments, schema: Schema, l1: float) -> Strengths
 
 
 def minimise_lasso(
-    evaluate: Callable[[np.ndarray], Derivatives], near_zero: Derivatives, strengths: np.ndarray, trips: int
+    evaluate: Callable[[np.ndarray], Derivatives],
+    near_zero: Derivatives,
+    strengths: np.ndarray,
+    trips: int,
+    tolerance: float = 0.0,
 ) -> Minimum:
     """Minimise the penalised loss. `near_zero` is a quadratic model of the loss about 0, which gives the start.
 
-    `strengths` has an entry for each parameter, which is 0 for an intercept.
+    `strengths` has an entry for each parameter, which is 0 for an intercept. `tolerance` is as in `minimise`.
     """
     point = np.zeros(len(strengths))
     step = _minimum_of_model(point, near_zero, strengths)
@@ -65,7 +69,7 @@ def minimise_lasso(
         best_loss = losses[-1]
         minimum = _minimum_of_model(point, trial, strengths)
         step = minimum - point
-        if step @ trial.hessian @ step < _SETTLED**2:
+        if step @ trial.hessian @ step < max(_SETTLED, tolerance) ** 2:
             # A coefficient that was chosen for its size has no standard error that a test could use.
             no_covariance = np.zeros(trial.hessian.shape)
             return Minimum(minimum, no_covariance, no_directions(point), losses, converged=True)

@@ -18,6 +18,7 @@ import numpy as np
 
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
+from dsml_flower.disclosure.within_sets import apart_within_sets
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
 from dsml_flower.families.likelihoods.matrix import Derivatives
@@ -28,6 +29,7 @@ from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.firth import penalty_sums
 from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH, Solution, Summed
+from dsml_flower.methods.regression.hazards.stratified.site import require_enough_within_site
 from dsml_flower.methods.regression.intercept_errors import intercept_variances
 from dsml_flower.methods.regression.logistic import against_first_class, for_every_class
 from dsml_flower.methods.regression.messages import (
@@ -192,7 +194,10 @@ def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCount
     outcomes = np.zeros(max(rows.outcome.count, 1), int)
     # With one outcome, the site's intercept fits every row, so none of them counts.
     if outcome_varies(rows.y, rows.schema):
-        columns = NO_THIN_LINES.measure(matrix_of(rows), rows.training.patient_numbers, request.enough)
+        if rows.outcome.kind == "survival":
+            columns = apart_within_sets(matrix_of(rows), rows.training, rows.schema, request.enough)
+        else:
+            columns = NO_THIN_LINES.measure(matrix_of(rows), rows.training.patient_numbers, request.enough)
         for index in range(rows.outcome.count):
             outcomes[index] = min(rows.table.patients(rows.training_indices[rows.y == index]), request.enough)
     min_cell = min(rows.min_cell, request.enough)
@@ -209,6 +214,8 @@ def _unconditional_for(request: OfSlopes, rows: Rows) -> Likelihood:
     is_adjustment = request.hidden is not None
     if is_adjustment and rows.on_totals:
         HIDDEN_MEANS.require(among_others(rows), rows.site.policy)
+    if is_adjustment:
+        require_enough_within_site(rows)
     return likelihood_of(rows, request.weight_unit)
 
 
@@ -478,12 +485,12 @@ def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
 def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
     """Fit the model to this site's rows alone, if the policy lets such estimates leave."""
     settings = replace(request.settings, site_intercepts=False)
-    schema = rows.schema
+    schema = rows.schema.stratified_by_site()
     require_narrow(schema)
     terms = Terms(schema, profiled=not schema.family.has_intercept, references=settings.reference)
     n_parameters = len(terms.lines) * functions_of(schema)
     may_leave = OWN_ESTIMATES.may_leave(
-        rows.training, model_rows(rows), schema, rows.sizes, n_parameters, rows.site.policy
+        rows.training, model_rows(rows, schema), schema, rows.sizes, n_parameters, rows.site.policy
     )
     if not (may_leave and may_give_own_figures(rows)):
         return SiteEstimates(estimates=(), errors=(), df=None)
