@@ -23,7 +23,7 @@ from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.support.text import listed
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula.lines import patients_apart
-from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.structure import name_of
 from dsml_flower.tables.formula.support import compound_terms, parts_of_term
 from dsml_flower.tables.table import Column, Table
 

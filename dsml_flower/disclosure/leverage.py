@@ -21,7 +21,7 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.support.text import listed
 from dsml_flower.tables.feature import Feature
-from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.structure import name_of
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Column, Table

@@ -24,7 +24,7 @@ from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.design import Design
-from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.structure import name_of
 from dsml_flower.tables.schema import Schema
 
 _FEWEST_TO_HIDE_AMONG = 20

@@ -10,7 +10,8 @@ from typing import Any
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.json import from_json
 from dsml_flower.tables.formula.expressions import Expression
-from dsml_flower.tables.formula.parsing import Factor, Term, outcome_as_written, parse_formulas
+from dsml_flower.tables.formula.parsing import outcome_as_written, parse_formulas
+from dsml_flower.tables.formula.structure import Factor, Term
 
 
 def restate_formulas(stored_schema: dict[str, Any]) -> None:

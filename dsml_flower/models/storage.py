@@ -22,7 +22,8 @@ from dsml_flower.support.serialisation.json import from_json, to_json
 from dsml_flower.support.text import printable, quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import Feature, Positive
-from dsml_flower.tables.formula.parsing import MAX_ORDER, Term
+from dsml_flower.tables.formula.parsing import MAX_ORDER
+from dsml_flower.tables.formula.structure import Term
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes, Numbers, Outcome

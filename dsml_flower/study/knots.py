@@ -9,8 +9,8 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.study.quantiles import MIN_MARGIN, Histogram, Quantiles, Query, bin_counts, quantiles
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
-from dsml_flower.tables.formula.parsing import Factor
 from dsml_flower.tables.formula.splines import Tie, knot_quantiles, quantiles_counting_once
+from dsml_flower.tables.formula.structure import Factor
 
 _MAX_TIED_VALUES = 30  # The search for different knots gives up after so many.
 

@@ -37,8 +37,8 @@ from dsml_flower.protocol.ring import LARGEST
 from dsml_flower.protocol.sites import Federation, LeverageDoubts
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.feature import Feature
-from dsml_flower.tables.formula.parsing import Formula
 from dsml_flower.tables.formula.specification import formulas_of, specified, splines_of, with_terms
+from dsml_flower.tables.formula.structure import Formula
 from dsml_flower.tables.formula.support import compound_terms
 from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.schema import Schema

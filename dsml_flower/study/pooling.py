@@ -36,8 +36,8 @@ from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL, Feature
 from dsml_flower.tables.formula.lines import Line, column_lines
-from dsml_flower.tables.formula.parsing import Formula
 from dsml_flower.tables.formula.specification import formulas_of, with_terms
+from dsml_flower.tables.formula.structure import Formula
 from dsml_flower.tables.formula.support import term_lines
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema

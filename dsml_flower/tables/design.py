@@ -18,8 +18,8 @@ from dsml_flower.support.lazy import cached_property
 from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.feature import Feature, Positive
 from dsml_flower.tables.formula.grouping_terms import RandomTerm
-from dsml_flower.tables.formula.parsing import Factor, Term
 from dsml_flower.tables.formula.splines import basis
+from dsml_flower.tables.formula.structure import Factor, Term
 from dsml_flower.tables.limits import MAX_COLUMNS
 from dsml_flower.tables.names import column_key, folded_key, without_leading_zeros
 from dsml_flower.tables.options import ColumnOptions

@@ -12,7 +12,7 @@ from dsml_flower.support.text import listed
 from dsml_flower.tables.checks.audit import unmatched
 from dsml_flower.tables.checks.drift import departures
 from dsml_flower.tables.feature import Feature
-from dsml_flower.tables.formula.parsing import Variable
+from dsml_flower.tables.formula.structure import Variable
 from dsml_flower.tables.formula.variables import made_of
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat

@@ -10,8 +10,9 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.formula.expressions import Expression, texts_in
 from dsml_flower.tables.formula.group_checks import check_groups_and_strata
-from dsml_flower.tables.formula.parsing import Formulas, Variable, parse_formulas, without_site_column
+from dsml_flower.tables.formula.parsing import parse_formulas, without_site_column
 from dsml_flower.tables.formula.source import parse_condition
+from dsml_flower.tables.formula.structure import Formulas, Variable
 from dsml_flower.tables.names import column_key, folded_key, plain_event, tidy
 from dsml_flower.tables.rows.earlier_rows import EarlierRows
 from dsml_flower.tables.typing.declared_levels import parse_levels

@@ -18,6 +18,7 @@ TIMED = {"time": "days"}
 COMPETING = {"time": "days", "entry": "wait", "competing": "2"}
 SERIES = [
     Study("gaussian", "cd4 ~ sex + (1 | site)", {"by_site": True}),
+    Study("gaussian", "cd4 ~ age + (1 | bed)"),
     Study("binomial", "died ~ cd4 + sex + (1 | site)", {"effect": "sex"}),
     Study("binomial", "died ~ cd4 + sex", {"firth": True}),
     Study("gaussian", "cd4 ~ age + sex", {"l1": 0.1, "weights": "weight"}),
@@ -37,6 +38,7 @@ def table_with(secret):
     table.loc[0, ["days", "died"]] = secret, 1
     numbers = np.arange(len(table))
     status = np.where(table["died"] == 1, 1, 2 * table["hiv"])
+    table["bed"] = table["site"] + (table.groupby("site").cumcount() // 3).astype(str)  # Small groups need bands.
     return table.assign(status=status, wait=numbers % 9, grade=numbers % 3 + 1, number=numbers)
 
 

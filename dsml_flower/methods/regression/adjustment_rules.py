@@ -15,9 +15,9 @@ import numpy as np
 from dsml_flower.disclosure.hat_matrix import root_of
 from dsml_flower.disclosure.leverage import as_published, possible_causes
 from dsml_flower.disclosure.within_sites import NO_THIN_LINES, PatientsApart, Thin, obstacle_of_leverage
-from dsml_flower.methods.regression.fitting import Problem
 from dsml_flower.methods.regression.hazards.messages import JudgeStratified
 from dsml_flower.methods.regression.messages import CountWithinSites, FitSettings
+from dsml_flower.methods.regression.problem import Problem
 from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.protocol.leverage_messages import JudgeTerms, SumProducts
 from dsml_flower.protocol.sites import Federation, Totals

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from dsml_flower.methods.regression.estimates import estimated
 from dsml_flower.methods.regression.firth_profile import MAX_LINES
-from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.messages import FitSettings
 from dsml_flower.methods.regression.sandwich import is_zero_or_one
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, quoted

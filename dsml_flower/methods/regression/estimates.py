@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.methods.regression.fitting import Profile, Solution
+from dsml_flower.methods.regression.solution import Profile, Solution
 from dsml_flower.methods.regression.terms import INTERCEPT, Line, outcome_scaling
 
 _NO_SHARE = 1e-7  # A smaller multiple of a column is rounding noise.

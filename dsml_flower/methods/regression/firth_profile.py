@@ -14,9 +14,10 @@ import numpy as np
 
 from dsml_flower.methods.regression.estimates import estimated
 from dsml_flower.methods.regression.firth import Path, Slope, shortened
-from dsml_flower.methods.regression.fitting import Profile, Solution, firth_path
 from dsml_flower.methods.regression.messages import FitSettings
 from dsml_flower.methods.regression.newton import Minimum, within_rounding_of
+from dsml_flower.methods.regression.problem import firth_path
+from dsml_flower.methods.regression.solution import Profile, Solution
 from dsml_flower.protocol.sites import Federation
 
 MAX_LINES = 100  # Every search sends a Hessian, so a trip's size grows with the cube of the lines.

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import special
 
 from dsml_flower.methods.regression.estimates import Estimated
-from dsml_flower.methods.regression.fitting import Profile, Solution
 from dsml_flower.methods.regression.report.contents import Curve, Figures, LikelihoodRatio, WaldTest
+from dsml_flower.methods.regression.solution import Profile, Solution
 from dsml_flower.methods.regression.terms import outcome_scaling
-from dsml_flower.tables.formula.parsing import Factor, name_of
 from dsml_flower.tables.formula.splines import basis
+from dsml_flower.tables.formula.structure import Factor, name_of
 
 _CURVE_POINTS = 41
 _MAX_EXPONENT = 709  # Beyond this, exp overflows.

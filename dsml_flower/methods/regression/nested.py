@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.methods.regression.estimates import estimated
-from dsml_flower.methods.regression.fitting import Solution
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed
 from dsml_flower.tables.design import Design
-from dsml_flower.tables.formula.parsing import Formula, name_of
 from dsml_flower.tables.formula.specification import formulas_of, is_nested, is_spanned, with_own_terms
+from dsml_flower.tables.formula.structure import Formula, name_of
 from dsml_flower.tables.schema import Schema
 
 

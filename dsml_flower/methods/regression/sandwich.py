@@ -18,7 +18,8 @@ from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import Feature
 
 if TYPE_CHECKING:
-    from dsml_flower.methods.regression.fitting import Problem, Solution
+    from dsml_flower.methods.regression.problem import Problem
+    from dsml_flower.methods.regression.solution import Solution
 
 # The effective patients below which a line is few patients'. A skewed measurement has few, and still a fair sandwich.
 _FEW_IN_A_LEVEL = 12

@@ -14,7 +14,7 @@ from dsml_flower.methods.checks import require_choice, require_count, require_nu
 from dsml_flower.methods.needs import Needs, Replies
 from dsml_flower.methods.regression import site_intercepts
 from dsml_flower.methods.regression.equation.writing import equation_of
-from dsml_flower.methods.regression.fitting import LOCAL_C, MIN_FOR_A_SANDWICH
+from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH
 from dsml_flower.methods.regression.levels.counting import count_levels, notes_on_levels
 from dsml_flower.methods.regression.levels.messages import LevelCounts
 from dsml_flower.methods.regression.messages import (
@@ -35,6 +35,7 @@ from dsml_flower.methods.regression.messages import (
     WithinSiteCounts,
 )
 from dsml_flower.methods.regression.mixed.messages import replies_of_mixed_models
+from dsml_flower.methods.regression.problem import LOCAL_C
 from dsml_flower.methods.regression.random_effects.messages import EffectTerms, SiteEffects
 from dsml_flower.methods.regression.random_effects.refusals import SAMPLING_WEIGHTS, require_suited_to_random_terms
 from dsml_flower.methods.regression.report.section import EstimatesSection

@@ -1,7 +1,6 @@
 """A site's half of a regression. It needs NumPy only, so each deployed trip starts quickly.
 
-A line is one estimate of the table of coefficients, such as `age` or `sex=male`. A "function" is a linear predictor,
-and a "place" is the function and the column of a line.
+A line is one estimate of the table of coefficients, such as `age` or `sex=male`. A "function" is a linear predictor.
 
 In a `profiled` request, the site has its own intercept, and eliminates it from its sums. A request with `hidden`
 belongs to the adjustment for site: the second fit, with such intercepts, that is made beside a pooled one. Its `hidden`
@@ -9,54 +8,37 @@ columns are left out of the sums. `rows.on_totals` means that the disclosure rul
 site's rows alone.
 """
 
-import math
 from collections.abc import Callable, Hashable
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.within_sets import apart_within_sets
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
-from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
+from dsml_flower.families.likelihoods.base import Likelihood
 from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.families.likelihoods.negative_binomial import NegativeBinomialLikelihood
 from dsml_flower.families.likelihoods.ordinal import OrdinalLikelihood
 from dsml_flower.methods.regression.competing import site as _competing  # noqa: F401 (it registers a handler)
 from dsml_flower.methods.regression.concentration import concentration_of
-from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.firth import penalty_sums
-from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH, Solution, Summed
 from dsml_flower.methods.regression.hazards.stratified.site import require_enough_within_site
-from dsml_flower.methods.regression.intercept_errors import intercept_variances
-from dsml_flower.methods.regression.logistic import against_first_class, for_every_class
+from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import (
-    AskAboutIntercept,
     ColumnMoments,
     CountWithinSites,
     DerivativesWithTheta,
     Differentiate,
     DifferentiateWithTheta,
     ExamineWeights,
-    FitAlone,
-    FitIntercept,
     FitLocally,
-    FitSettings,
-    InterceptSettings,
-    InterceptSums,
-    InterceptTerms,
     Leverages,
     LogisticSettings,
     OfSlopes,
     ScoreProducts,
-    SiteEstimates,
-    SiteIntercept,
     Start,
     StartConstants,
     SumColumns,
-    SumForIntercept,
     SumGradients,
     SumLeverages,
     SummedDerivatives,
@@ -64,90 +46,29 @@ from dsml_flower.methods.regression.messages import (
     SumPatients,
     WeightKind,
     WithinSiteCounts,
-    require_narrow,
 )
-from dsml_flower.methods.regression.mixed.messages import SumMarginalProducts
-from dsml_flower.methods.regression.mixed.site import products_for_own_fit, without_site_term
-from dsml_flower.methods.regression.mixed.solver import solve_any
+from dsml_flower.methods.regression.own_figures import site as _own_figures  # noqa: F401
 from dsml_flower.methods.regression.own_fit import fit_for_a_start, fit_penalised
+from dsml_flower.methods.regression.own_rows.site import likelihood_of, quadratic_model, score_products
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.proportional_odds.messages import SumByThreshold, ThresholdSums
 from dsml_flower.methods.regression.proportional_odds.sums import score_and_information, without_own_intercept
 from dsml_flower.methods.regression.random_effects import site as random_effects_site  # noqa: F401 - for its handlers
-from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
-from dsml_flower.models.predictors import Linear, Logistic
-from dsml_flower.models.proportional_odds import with_extra_parameters
+from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.answers.leverage import (
     among_others,
     matrix_of,
     may_add_within_sites,
-    model_rows,
     outcome_varies,
     would_stand_out,
 )
-from dsml_flower.site.cohorts.guard import may_give_own_figures
-from dsml_flower.site.handlers import handler_for, handles, trains_alone
+from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.site.workspace import Value
 from dsml_flower.support.errors import RunError
-from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.spells import spells_of
 
 _MAX_TO_KEEP = 500  # parameters of the Hessians that stay in memory, one for each trip
 _WHOLE = 1e-9  # what rounding may add to a whole weight
-
-
-# The site's likelihood
-
-
-def quadratic_model(coef: np.ndarray, derivatives: Derivatives) -> tuple[np.ndarray, np.ndarray]:
-    """Return H and m of the loss near `coef`, as t'Ht / 2 - m't. These add up over sites, wherever each was taken."""
-    return derivatives.hessian, derivatives.hessian @ coef.ravel() - derivatives.gradient
-
-
-def likelihood_of(rows: Rows, weight_unit: float | None = None) -> Likelihood:
-    """Return the likelihood of the training rows. `weight_unit` is the mean of sampling weights, if they are such."""
-    schema = rows.schema
-
-    def column(role: str) -> np.ndarray:
-        """Return the values of the column with a role, such as the exposure, or ones if the study has none."""
-        name = schema.options.roles().get(role)
-        if name is None:
-            return np.ones(len(rows.y))
-        return rows.table.column(name).values[rows.training_indices]
-
-    y = rows.y
-    if schema.family.is_least_squares:
-        centre, scale = outcome_scaling(schema)
-        y = (y - centre) / scale
-    outcome = rows.design.feature(rows.outcome.column) if schema.family.outcome_is_number else None
-    site_rows = SiteRows(
-        X=matrix_of(rows),
-        y=y,
-        weights=rows.weights if weight_unit is None else rows.weights / weight_unit,
-        has_sampling_weights=weight_unit is not None,
-        n_classes=rows.outcome.count,
-        outcome_mean=math.nan if outcome is None else outcome.mean,
-        outcome_sd=math.nan if outcome is None else outcome.scale,
-        column=column,
-        spells=lambda: spells_of(rows.table, schema).take(rows.training_indices),
-        remember=lambda name, compute: rows.remember((name, weight_unit), compute),
-    )
-    return schema.family.likelihood(site_rows)
-
-
-def score_products(rows: Rows, likelihood: Likelihood, coef: np.ndarray, weight_unit: float | None) -> np.ndarray:
-    """Return the summed outer products of each patient's score, which are the middle of a sandwich.
-
-    A frequency weight w makes w copies of a row. Under `groups` they are all one patient's. Without groups each copy is
-    a patient, so the row adds w times its product, and not w squared. A sampling weight, or a class's weight, makes no
-    copies: it multiplies a patient's score. `weight_unit` is None unless the weights are sampling weights.
-    """
-    if rows.table.groups is not None:
-        return likelihood.group_products(coef, likelihood.weights, rows.table.groups[rows.training_indices])
-    if weight_unit is None:
-        return likelihood.row_products(coef, likelihood.weights / np.sqrt(rows.frequency_weights))
-    return likelihood.row_products(coef, likelihood.weights)
 
 
 @trains_alone(LogisticSettings)
@@ -155,9 +76,6 @@ def fit_alone(settings: LogisticSettings, rows: Rows) -> Logistic:
     return Logistic(
         for_every_class(fit_penalised(matrix_of(rows), rows.y, rows.outcome.count, settings.C, rows.weights))
     )
-
-
-# Sums, of which the coordinator takes the total
 
 
 @handles(ExamineWeights)
@@ -421,124 +339,3 @@ def _hidden_columns(request: OfSlopes, likelihood: Likelihood) -> list[int]:
 
 def _elimination(request: OfSlopes, likelihood: Likelihood, hessian: np.ndarray) -> Elimination:
     return Elimination(hessian, likelihood.width, _hidden_columns(request, likelihood))
-
-
-# The site's own intercept and estimates, which leave only if its policy allows
-
-
-@handles(AskAboutIntercept)
-def tell_about_intercept(request: AskAboutIntercept, rows: Rows) -> InterceptTerms:
-    """Say whether this site will withhold its intercept."""
-    return InterceptTerms(withheld=_withholds_intercept(rows))
-
-
-def _withholds_intercept(rows: Rows) -> bool:
-    """Return whether the rule on intercepts, or the site's record of earlier studies, forbids showing it."""
-    is_allowed = OWN_INTERCEPT.allows_own(rows.training, rows.schema, rows.sizes, rows.site.policy)
-    return not (is_allowed and may_give_own_figures(rows))
-
-
-@handles(SumForIntercept)
-def sum_for_intercept(request: SumForIntercept, rows: Rows) -> InterceptSums:
-    """Send the sums from whose total the coordinator finds one intercept for all sites."""
-    if not rows.schema.family.has_intercept:
-        raise RunError("it was asked for an intercept in a family that has none.")
-    return InterceptSums(
-        rows=len(rows.y), sums=likelihood_of(rows, request.weight_unit).sums_for_intercepts(request.coef)
-    )
-
-
-@trains_alone(InterceptSettings)
-def with_own_intercept(settings: InterceptSettings, rows: Rows) -> Linear:
-    """Return a predictor with the given slopes, and the intercepts that fit this site's rows best."""
-    likelihood = likelihood_of(rows)
-    slopes = np.array(settings.slopes)
-    guessed = (rows.site.name,) if likelihood.lacking().any() else ()
-    if rows.schema.family.compares_classes:
-        coef = likelihood.with_intercepts(against_first_class(slopes), guess=True)
-        return Logistic(for_every_class(coef), guessed=guessed)
-    # A model of counts does not keep its overdispersion. Without it, the predictions add up to the site's counts.
-    slopes = np.pad(slopes, ((0, 0), (0, likelihood.width - slopes.shape[1])))
-    centre, scale = outcome_scaling(rows.schema)
-    intercept = centre + scale * likelihood.intercepts(slopes / scale, guess=True)
-    return with_extra_parameters(Linear(np.column_stack([slopes, intercept]), guessed=guessed), rows.schema)
-
-
-@handles(FitIntercept)
-def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
-    """Send the site's best intercepts for the given slopes, and their variances."""
-    OWN_INTERCEPT.require(_withholds_intercept(rows), rows.site.policy)
-    likelihood = likelihood_of(rows, request.weight_unit)
-    coef = likelihood.with_intercepts(request.coef)
-    lacking = likelihood.lacking()
-    hessian = likelihood.derivatives(coef).hessian
-    products = score_products(rows, likelihood, coef, request.weight_unit) if request.clustered.size else None
-    # The first intercept is a fixed 0. Where the site lacks an outcome, the guess counts half a row of it.
-    return SiteIntercept(
-        intercepts=np.append(0, likelihood.intercepts(request.coef, guess=True)),
-        variances=intercept_variances(request, hessian, products, lacking),
-        lacking=tuple(np.flatnonzero(lacking).tolist()),
-    )
-
-
-@handles(FitAlone)
-def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
-    """Fit the model to this site's rows alone, if the policy lets such estimates leave."""
-    settings = replace(request.settings, site_intercepts=False)
-    schema = rows.schema.stratified_by_site()
-    require_narrow(schema)
-    terms = Terms(schema, profiled=not schema.family.has_intercept, references=settings.reference)
-    n_parameters = len(terms.lines) * functions_of(schema)
-    may_leave = OWN_ESTIMATES.may_leave(
-        rows.training, model_rows(rows, schema), schema, rows.sizes, n_parameters, rows.site.policy
-    )
-    if not (may_leave and may_give_own_figures(rows)):
-        return SiteEstimates(estimates=(), errors=(), df=None)
-    try:
-        solution = _solve_alone(rows, settings, request.clustered)
-        figures = _trustworthy_figures(solution)
-        df = solution.df
-    except (RunError, np.linalg.LinAlgError):  # Nothing is estimable here.
-        figures = {}
-        df = None
-    places = _places(schema, [line for line in terms.lines if line.term])
-    estimates, errors = zip(*(figures.get(place, (None, None)) for place in places), strict=True)
-    return SiteEstimates(estimates=estimates, errors=errors, df=df)
-
-
-def _solve_alone(rows: Rows, settings: FitSettings, clustered: bool) -> Solution:
-    """Run the coordinator's fit, with this site's handlers in the place of the total."""
-    rows = without_site_term(rows)
-
-    def answer(request: Any) -> Any:
-        if isinstance(request, SumMarginalProducts):
-            return products_for_own_fit(request, rows)
-        _, handle = handler_for(request.wire_name)
-        return handle(request, rows)
-
-    groups = rows.training.groups
-    patients = len(np.unique(groups)) if clustered and groups is not None else 0
-    solution = solve_any(Summed(answer, sites=1, patients=patients), rows.schema, settings)
-    if solution.has_sandwich and solution.spare_units < MIN_FOR_A_SANDWICH:
-        raise RunError("A sandwich of so few rows would give this site far too much weight.")
-    return solution
-
-
-def _places(schema: Schema, lines: list[Line]) -> list[tuple[int, int]]:
-    """Return the function and the column of each line, in the order of the table."""
-    return [(function, line.column) for function in range(functions_of(schema)) for line in lines]
-
-
-def _trustworthy_figures(solution: Solution) -> dict[tuple[int, int], tuple[float, float]]:
-    """Return the estimate and standard error of each place that is estimable and means what its name says.
-
-    A column is entangled if it has taken over the effect of one that is collinear with it at this site.
-    """
-    estimates = estimated(solution)
-    entangled_columns = entangled(solution)
-    places = _places(solution.terms.schema, estimates.lines)
-    figures = {}
-    for (function, column), value, error in zip(places, estimates.values, estimates.errors, strict=True):
-        if error and column not in entangled_columns:
-            figures[function, column] = float(value), float(error)
-    return figures

@@ -13,7 +13,6 @@ import numpy as np
 
 from dsml_flower.disclosure.own_results import OWN_INTERCEPT
 from dsml_flower.disclosure.policy import UNRESTRICTED
-from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.messages import (
     AskAboutIntercept,
     FitIntercept,
@@ -21,6 +20,7 @@ from dsml_flower.methods.regression.messages import (
     SiteIntercept,
     SumForIntercept,
 )
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.notices import Notice

@@ -14,7 +14,6 @@ import numpy as np
 from dsml_flower.disclosure.group_sizes import Band
 from dsml_flower.methods.regression import site_intercepts
 from dsml_flower.methods.regression.firth_profile import with_profiles
-from dsml_flower.methods.regression.fitting import Solution, Summed
 from dsml_flower.methods.regression.hazards.shared import require_steps, shared_sums
 from dsml_flower.methods.regression.hazards.timeline import Timeline, find_timeline, needs_timeline
 from dsml_flower.methods.regression.logistic import for_every_class
@@ -22,16 +21,18 @@ from dsml_flower.methods.regression.messages import FitAlone, FitSettings, SiteE
 from dsml_flower.methods.regression.mixed.bands.server import find_bands, total_in_bands
 from dsml_flower.methods.regression.mixed.solver import BEST, Criterion, comparable, needs_refit, solve_any
 from dsml_flower.methods.regression.nested import Nested, nested_models
+from dsml_flower.methods.regression.problem import Summed
 from dsml_flower.methods.regression.proportional_hazards.periods import Periods, timeline_and_periods
 from dsml_flower.methods.regression.site_intercepts import Intercepts
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.methods.regression.within_sites import Adjusted, fit_both
 from dsml_flower.models.predictors import Linear, Logistic
 from dsml_flower.models.proportional_odds import with_extra_parameters
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError, RunError
-from dsml_flower.tables.formula.parsing import Formula, Term
 from dsml_flower.tables.formula.specification import with_margins, with_terms
+from dsml_flower.tables.formula.structure import Formula, Term
 from dsml_flower.tables.schema import Schema
 
 _MAX_UNADJUSTED_TERMS = 200

@@ -8,17 +8,17 @@ import numpy as np
 
 from dsml_flower.methods.regression import conclusions, inference
 from dsml_flower.methods.regression.estimates import Estimated, entangled, estimated, references
-from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.heterogeneity import heterogeneity_of
 from dsml_flower.methods.regression.messages import FitSettings, SiteEstimates
 from dsml_flower.methods.regression.report.contents import Coefficient, Covariance, Estimates, Figures, SiteCoefficient
 from dsml_flower.methods.regression.site_intercepts import Intercepts, own_estimates
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.terms import INTERCEPT, Line
 from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, printable, quoted
-from dsml_flower.tables.formula.parsing import Term, name_of
 from dsml_flower.tables.formula.specification import is_spanned, with_margins
+from dsml_flower.tables.formula.structure import Term, name_of
 from dsml_flower.tables.names import folded_key
 
 MAX_IN_COVARIANCE = 500

@@ -15,8 +15,8 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import Feature
-from dsml_flower.tables.formula.parsing import Factor, Term
 from dsml_flower.tables.formula.specification import is_spanned
+from dsml_flower.tables.formula.structure import Factor, Term
 from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.schema import Schema
 

@@ -24,22 +24,13 @@ from dsml_flower.disclosure.within_sites import Thin
 from dsml_flower.families.links import LogitLink
 from dsml_flower.methods.regression.adjustment_rules import pose_if_allowed
 from dsml_flower.methods.regression.estimates import Estimated, estimated, shares_of
-from dsml_flower.methods.regression.fitting import (
-    Problem,
-    Solution,
-    Summed,
-    Trial,
-    pose,
-    refined_start,
-    robust,
-    solution_at,
-    solve,
-    solve_posed,
-)
+from dsml_flower.methods.regression.fitting import Trial, refined_start, robust, solution_at, solve, solve_posed
 from dsml_flower.methods.regression.levels.columns import holds_zero_and_one
 from dsml_flower.methods.regression.messages import FitSettings, SummedDerivatives, SumPatients
 from dsml_flower.methods.regression.newton import Minimum, NewtonStep, independent_columns, within_rounding_of
+from dsml_flower.methods.regression.problem import Problem, Summed, pose
 from dsml_flower.methods.regression.sandwich import with_sandwich
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.schema import Schema

@@ -16,7 +16,7 @@ from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.methods.regression.logistic import FLOOR, against_first_class, log_loss
 from dsml_flower.methods.regression.messages import MAX_PARAMETERS, Quadratic
-from dsml_flower.methods.regression.site import likelihood_of, quadratic_model
+from dsml_flower.methods.regression.own_rows.site import likelihood_of, quadratic_model
 from dsml_flower.methods.sgd.messages import (
     Coefficients,
     RunSGD,

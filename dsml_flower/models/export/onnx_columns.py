@@ -14,8 +14,8 @@ from dsml_flower.models.export.onnx_graph import Graph, Value
 from dsml_flower.models.export.portable import Portable, RawColumn, numbers_among
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.expressions import Expression
-from dsml_flower.tables.formula.parsing import Factor, Term
 from dsml_flower.tables.formula.splines import from_powers
+from dsml_flower.tables.formula.structure import Factor, Term
 from dsml_flower.tables.limits import LARGEST_NUMBER
 from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.typing.recodes import recode_key

@@ -22,7 +22,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import Feature
-from dsml_flower.tables.formula.parsing import Term
+from dsml_flower.tables.formula.structure import Term
 from dsml_flower.tables.limits import LARGEST_NUMBER
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.table import Column

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
-from dsml_flower.tables.formula.parsing import Formulas
+from dsml_flower.tables.formula.structure import Formulas
 from dsml_flower.tables.names import column_key
 
 

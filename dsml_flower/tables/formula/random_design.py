@@ -8,7 +8,7 @@ import numpy as np
 
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula.grouping_terms import RandomTerm
-from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.structure import name_of
 from dsml_flower.tables.table import Table
 
 RANDOM_INTERCEPT = "(intercept)"

@@ -12,7 +12,7 @@ from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import OTHER_LEVEL, Feature
 from dsml_flower.tables.formula.grouping_terms import RandomTerm
 from dsml_flower.tables.formula.lines import Line, lines_of_feature
-from dsml_flower.tables.formula.parsing import Factor, Term, name_of
+from dsml_flower.tables.formula.structure import Factor, Term, name_of
 
 
 def merged(feature: Feature, thin: Collection[Line], sizes: Mapping[Line, float]) -> Feature | None:

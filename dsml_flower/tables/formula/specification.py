@@ -12,7 +12,8 @@ from dsml_flower.support.text import quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.grouping_terms import RandomTerm
-from dsml_flower.tables.formula.parsing import Factor, Formula, Formulas, Term, name_of, parse_formulas
+from dsml_flower.tables.formula.parsing import parse_formulas
+from dsml_flower.tables.formula.structure import Factor, Formula, Formulas, Term, name_of
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS, MAX_LEVELS
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema

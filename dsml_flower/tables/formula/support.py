@@ -12,7 +12,7 @@ import numpy as np
 
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula.lines import Line, patients_by_slot
-from dsml_flower.tables.formula.parsing import Factor, Term, name_of
+from dsml_flower.tables.formula.structure import Factor, Term, name_of
 from dsml_flower.tables.table import Table
 
 _INTERVALS = 3  # a spline can be 0 outside so many neighbouring ones between its knots

@@ -15,7 +15,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import site_log
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.formula.computing import computed
-from dsml_flower.tables.formula.parsing import Variable
+from dsml_flower.tables.formula.structure import Variable
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.read.sheet import Sheet

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from dsml_flower import RunError, simulate
 from dsml_flower.families.likelihoods import risk_sets
-from dsml_flower.methods.regression import fitting, newton, own_fit
+from dsml_flower.methods.regression import newton, own_fit, problem
 from dsml_flower.models import matrix
 from dsml_flower.strategies import NewtonLogistic, Regression
 
@@ -21,8 +21,8 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(matrix, "_WORTH_COMPILING", 0)
     monkeypatch.setattr(matrix, "_MAX_BLOCK_ROWS", 700)
     monkeypatch.setattr(own_fit, "_MIN_SAMPLE", 0)
-    monkeypatch.setattr(fitting, "_WORTH_SPARING", 0)
-    monkeypatch.setattr(fitting, "_ROWS_FOR_A_PARAMETER", 0)
+    monkeypatch.setattr(problem, "_WORTH_SPARING", 0)
+    monkeypatch.setattr(problem, "_ROWS_FOR_A_PARAMETER", 0)
 
 
 @pytest.mark.parametrize("how", [{}, {"policy": ON_TOTALS, "se": "robust"}], ids=["plain", "masked and robust"])

@@ -8,7 +8,7 @@ import pytest
 from dsml_flower.strategies import Regression
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import Feature
-from dsml_flower.tables.formula.parsing import Factor
+from dsml_flower.tables.formula.structure import Factor
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes
 from dsml_flower.tables.rows.splitting import Split

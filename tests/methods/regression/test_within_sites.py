@@ -10,7 +10,7 @@ from kit.regression import assert_same, cohort, fit, pooled, sites_of, table_of
 
 from dsml_flower import RunError
 from dsml_flower.disclosure.within_sites import Thin
-from dsml_flower.methods.regression import adjustment_rules, fitting, solving
+from dsml_flower.methods.regression import adjustment_rules, fitting, problem, solving
 from dsml_flower.methods.regression.conclusions import differs
 from dsml_flower.methods.regression.inference import figures
 from dsml_flower.methods.regression.messages import FitLocally
@@ -79,8 +79,8 @@ def test_the_estimates_are_those_with_an_intercept_for_each_site(family, strengt
 @pytest.mark.parametrize("family", WITH_INTERCEPTS)
 @pytest.mark.parametrize("strength", [0, 2])
 def test_a_costly_fit_is_close_whether_or_not_one_step_from_the_pooled_fit_serves(family, strength, monkeypatch):
-    monkeypatch.setattr(fitting, "_WORTH_SPARING", 0)
-    monkeypatch.setattr(fitting, "_ROWS_FOR_A_PARAMETER", 0)
+    monkeypatch.setattr(problem, "_WORTH_SPARING", 0)
+    monkeypatch.setattr(problem, "_ROWS_FOR_A_PARAMETER", 0)
     frame = confounded(strength, (2_000, 900, 1_500))
     report = fit(frame, "x + arm", family).report
     assert_within(report, pooled(frame, "x + arm + site", family), ["x", "arm=B", "arm=C"], rtol=0.02)

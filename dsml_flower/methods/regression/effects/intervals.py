@@ -10,8 +10,8 @@ from scipy.special import expit, logit
 from dsml_flower.methods.regression import inference
 from dsml_flower.methods.regression.effects.contents import Effect, Measure, Output
 from dsml_flower.methods.regression.effects.variance import Standardised, is_estimable
-from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.report.contents import Figures
+from dsml_flower.methods.regression.solution import Solution
 
 
 class Range(NamedTuple):

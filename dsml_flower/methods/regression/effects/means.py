@@ -8,9 +8,9 @@ from dsml_flower.methods.regression.effects.contents import Output, Quantity
 from dsml_flower.methods.regression.effects.intervals import ANY_NUMBER, POSITIVE, RISKS, Range, Result
 from dsml_flower.methods.regression.effects.messages import Standardise
 from dsml_flower.methods.regression.effects.variance import standardised
-from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.levels.columns import holds_zero_and_one
 from dsml_flower.methods.regression.levels.counting import min_cell_of
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 from dsml_flower.protocol.sites import Federation

@@ -15,8 +15,8 @@ from dsml_flower.methods.regression.effects.predictions import (
     variance_terms,
 )
 from dsml_flower.methods.regression.effects.units import Units, blocks_of_rows, outer_products, with_ones
+from dsml_flower.methods.regression.own_rows.site import likelihood_of
 from dsml_flower.methods.regression.profiling import Elimination
-from dsml_flower.methods.regression.site import likelihood_of
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows

@@ -11,7 +11,7 @@ import numpy as np
 
 from dsml_flower.methods.regression.effects.messages import StandardisedSums
 from dsml_flower.methods.regression.estimates import shares_of
-from dsml_flower.methods.regression.fitting import Solution
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.terms import outcome_scaling
 
 _UNEXPLAINED = 1e-6  # A smaller share of a gradient is rounding noise.

@@ -13,8 +13,8 @@ from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import MISSING_LEVEL, Feature
 from dsml_flower.tables.formula.expressions import Expression
-from dsml_flower.tables.formula.parsing import Factor
 from dsml_flower.tables.formula.splines import from_powers
+from dsml_flower.tables.formula.structure import Factor
 
 _DIGITS = 10  # A spline's cubes nearly cancel, and so use up several.
 

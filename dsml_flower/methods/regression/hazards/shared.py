@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.families.likelihoods.matrix import Derivatives
-from dsml_flower.methods.regression.fitting import Summed
 from dsml_flower.methods.regression.hazards.messages import SumResiduals
 from dsml_flower.methods.regression.hazards.risk_sets import ColumnSums, RiskSets
 from dsml_flower.methods.regression.hazards.timeline import MAX_STRATA, Timeline
@@ -32,6 +31,7 @@ from dsml_flower.methods.regression.messages import (
     SumPatients,
 )
 from dsml_flower.methods.regression.newton import Penalty
+from dsml_flower.methods.regression.problem import Summed
 from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError

@@ -47,7 +47,7 @@ from dsml_flower.methods.regression.hazards.tallies import (
     within_own_rules,
 )
 from dsml_flower.methods.regression.messages import ScoreProducts
-from dsml_flower.methods.regression.site import score_products
+from dsml_flower.methods.regression.own_rows.site import score_products
 from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.mixed.results import RandomEffects
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, printable, quoted

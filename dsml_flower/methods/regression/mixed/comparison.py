@@ -2,8 +2,8 @@
 
 from scipy import special
 
-from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.report.contents import LikelihoodRatio
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.support.notices import Notice
 
 _NO_GAIN = 1e-6  # A smaller statistic is what is left of two fits of one model.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.families.likelihoods.matrix import Derivatives
-from dsml_flower.methods.regression.fitting import Problem, Solution, Summed, pose, solve
+from dsml_flower.methods.regression.fitting import solve
 from dsml_flower.methods.regression.messages import FitSettings
 from dsml_flower.methods.regression.mixed import cautions, descent, symmetric
 from dsml_flower.methods.regression.mixed.descent import Descended, Evaluation, Limits, Position
@@ -28,6 +28,8 @@ from dsml_flower.methods.regression.mixed.uncertainty import (
     variance_covariance,
 )
 from dsml_flower.methods.regression.newton import Minimum, no_directions
+from dsml_flower.methods.regression.problem import Problem, Summed, pose
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.formula.random_design import random_columns, to_own_units

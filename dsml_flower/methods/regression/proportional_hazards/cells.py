@@ -15,7 +15,7 @@ import numpy as np
 from dsml_flower.models.time_steps import count_before
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import Feature
-from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.structure import name_of
 from dsml_flower.tables.formula.support import compound_terms, parts_of_term, term_lines
 from dsml_flower.tables.table import Table
 

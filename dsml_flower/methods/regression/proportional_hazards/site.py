@@ -8,6 +8,7 @@ from dsml_flower.families.likelihoods.cox import CoxLikelihood
 from dsml_flower.families.likelihoods.spells import Spells
 from dsml_flower.methods.regression.hazards.survival_curve import SurvivalCurve
 from dsml_flower.methods.regression.messages import Weighted
+from dsml_flower.methods.regression.own_rows.site import likelihood_of
 from dsml_flower.methods.regression.proportional_hazards import cells
 from dsml_flower.methods.regression.proportional_hazards.messages import (
     CountPeriods,
@@ -15,7 +16,6 @@ from dsml_flower.methods.regression.proportional_hazards.messages import (
     SumTrends,
     TrendSums,
 )
-from dsml_flower.methods.regression.site import likelihood_of
 from dsml_flower.models.time_steps import count_before
 from dsml_flower.site.cohorts.guard import hazards_are_one_apart, is_one_apart
 from dsml_flower.site.handlers import handles

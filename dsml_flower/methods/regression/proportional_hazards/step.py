@@ -19,7 +19,7 @@ from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed
-from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.structure import name_of
 from dsml_flower.tables.options import ColumnOptions
 
 _STRICT_LEVEL = 0.01  # If all hazards are proportional, a warning has at most twice this chance.

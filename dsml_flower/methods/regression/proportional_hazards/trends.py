@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.methods.regression.estimates import estimated, references
-from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.proportional_hazards.cells import deepest
 from dsml_flower.methods.regression.proportional_hazards.periods import Periods
 from dsml_flower.methods.regression.proportional_hazards.section import (
@@ -19,7 +18,8 @@ from dsml_flower.methods.regression.proportional_hazards.section import (
     HazardsTest,
     PeriodEffect,
 )
-from dsml_flower.tables.formula.parsing import Term, name_of
+from dsml_flower.methods.regression.solution import Solution
+from dsml_flower.tables.formula.structure import Term, name_of
 
 _NO_INFORMATION = 1e-8  # A trend with no more than this share of its information left is part of the model already.
 _Z_95 = 1.959963984540054

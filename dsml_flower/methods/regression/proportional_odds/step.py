@@ -9,9 +9,9 @@ import numpy as np
 
 from dsml_flower.families import family_named
 from dsml_flower.methods.needs import Replies
-from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.proportional_odds.messages import SumByThreshold, ThresholdSums
 from dsml_flower.methods.regression.proportional_odds.section import ALL_TERMS, OddsTest, ProportionalOddsSection
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.methods.regression.terms import Line
@@ -19,7 +19,7 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed
-from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.structure import name_of
 from dsml_flower.tables.options import ColumnOptions
 
 _MAX_PARAMETERS = 1_000  # of the wider model

@@ -9,9 +9,9 @@ from scipy import special
 
 from dsml_flower.families.links import LogitLink
 from dsml_flower.methods.regression.estimates import estimated
-from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.mixed.results import Component, RandomEffects
 from dsml_flower.methods.regression.random_effects.contents import Correlation, Groups, PredictionInterval, Spread
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.tables.formula.random_design import RandomColumn, random_columns
 from dsml_flower.tables.schema import Schema

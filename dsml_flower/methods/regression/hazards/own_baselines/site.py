@@ -12,7 +12,7 @@ import numpy as np
 from dsml_flower.families.likelihoods.cox import CoxLikelihood
 from dsml_flower.methods.regression.hazards.messages import UnderOwnHazards
 from dsml_flower.methods.regression.hazards.on_grid.site import log_hazard_ratios, strata_on_grid
-from dsml_flower.methods.regression.site import likelihood_of
+from dsml_flower.methods.regression.own_rows.site import likelihood_of
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.formula.strata import count_strata

@@ -27,9 +27,9 @@ from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.tables.formula.grouping_terms import RandomTerm
-from dsml_flower.tables.formula.parsing import Formula
 from dsml_flower.tables.formula.random_design import group_numbers, random_columns, random_matrix
 from dsml_flower.tables.formula.specification import formulas_of, with_terms
+from dsml_flower.tables.formula.structure import Formula
 from dsml_flower.tables.table import Table
 
 _PATTERN_STEP = 1e-6  # of the products of scaled columns. Any smaller difference is rounding error.

@@ -1,0 +1,1 @@
+"""The figures of a regression that are about one site alone."""

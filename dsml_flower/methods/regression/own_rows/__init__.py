@@ -1,0 +1,1 @@
+"""What every handler of a regression needs of its site's rows."""
