@@ -107,6 +107,17 @@ def test_a_model_of_version_5_keeps_the_terms_of_its_dot():
     np.testing.assert_allclose(load_model(fifth / "dot.npz").predict(FIRST / "rows.csv")[:10], expected, rtol=1e-9)
 
 
+@pytest.mark.parametrize("kind", ["mixed-linear", "mixed-logistic", "proportional-odds"])
+def test_mixed_and_ordinal_models_of_version_5_predict_as_they_did(kind):
+    model = load_model(STORED / "5" / f"{kind}.npz")
+    expected = pd.read_csv(STORED / "5" / "kinds-predictions.csv")
+    if kind == "mixed-linear":
+        predicted = model.predict(expected[["age"]], site="oslo")
+    else:
+        predicted = model.predict_proba(expected[["age"]], site="oslo")[:, -1]
+    np.testing.assert_allclose(predicted, expected[kind], rtol=1e-9)
+
+
 @pytest.mark.parametrize("sample", ["1/logistic", "1/one-versus-rest", "2/recoded", "3/count", "4/adjusted"])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_an_old_model_is_saved_in_the_newest_format_and_predicts_alike(sample, tmp_path):
