@@ -43,7 +43,7 @@ class NoLoneGroups(Limit[Likeness]):
                 policy,
                 "a site has fewer usable patients than that, and too few others are about as small, so the sums of "
                 "this mixed model would reveal its outcomes. Use ⟦site_intercepts=True⟧ in place of the random term, "
-                "or go on without that site.",
+                "or go on without every site that is so small.",
             )
         lacks_neighbours = _lacks_neighbours(evidence.by_size, policy.min_group_rows - 1, policy)
         if not (lacks_neighbours or _is_told_from_few_kinds(evidence, policy)):

@@ -74,8 +74,8 @@ class HiddenSiteEffects(Limit[Exposure]):
             )
         return self.refusal(
             policy,
-            f"{cause} Use ⟦site_intercepts=True⟧ in place of the random term, go on without that site, or use fewer "
-            "folds.",
+            f"{cause} Use ⟦site_intercepts=True⟧ in place of the random term, go on without every such site, or "
+            "use fewer folds.",
         )
 
 

@@ -18,11 +18,13 @@ class Discloses:
     """Goes in a field's annotation, as in `Annotated[np.ndarray, Discloses("gradients", "a gradient")]`.
 
     of_sites: counts to which a site adds 1 for yes or 0 for no. Anything more is judged as a count of patients.
+    is_stack: the derivatives of one Hessian in a few variances. They have its columns, and count as no wider.
     """
 
     kind: Kind
     what: str
     of_sites: bool = False
+    is_stack: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):

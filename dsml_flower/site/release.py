@@ -85,6 +85,8 @@ def _require_safe_hessians(reply: Reply, rows: Rows, policy: Policy, for_the_tot
         n_columns = np.count_nonzero(matrix.diagonal()) if is_square else math.isqrt(matrix.size)
         if for_the_total and is_square:
             n_columns = len(matrix)  # the same at every site, or a refusal would tell which of them have rows
+        if declared.is_stack and matrix.ndim == 3:
+            n_columns = max(matrix.shape[1:])
         sizes = sizes_in_total(rows.header) if for_the_total else rows.sizes
         NARROW_HESSIAN.require(Hessian(int(n_columns), sizes), policy)
         if rows.min_cell > 1:  # under rules for the total, the coordinator has judged that

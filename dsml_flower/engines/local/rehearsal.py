@@ -24,6 +24,7 @@ from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.engines.local.embedded import embedded
 from dsml_flower.methods.needs import Needs
+from dsml_flower.methods.regression.mixed.descent import NotIdentified
 from dsml_flower.methods.regression.random_effects.census import FEWEST_GROUPS
 from dsml_flower.protocol.messages import Request
 from dsml_flower.site.cohorts.memory import Memory
@@ -137,6 +138,8 @@ def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = F
     withheld = tuple(dict.fromkeys(watch.withheld))
     if failure is None:
         return Verdict("yes", withheld=withheld)
+    if isinstance(failure.__cause__, NotIdentified) and study.column_options().formulas().has_random_sites:
+        return Verdict("yes", withheld=withheld)  # The rules have spoken, and one site cannot show how sites vary.
 
     error = watch.errors.get(site.name)
     if error is None:  # The coordinator stopped at what all sites hold together.

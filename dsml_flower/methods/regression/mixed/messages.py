@@ -27,7 +27,11 @@ _GroupCounts = Annotated[np.ndarray, Discloses("moments", "the number of groups 
 _Precisions = Annotated[np.ndarray, Discloses("moments", "sums over the groups of how much each tells of its effects")]
 _Products = Annotated[
     np.ndarray,
-    Discloses("hessians", "sums of products of columns and outcome at trial variances, and how they change with those"),
+    Discloses(
+        "hessians",
+        "sums of products of columns and outcome at trial variances, and how they change with those",
+        is_stack=True,
+    ),
     _SITES_MEANS,
     Discloses("moments", "the means of the groups of each size, where a policy joins a rare size to its neighbours"),
 ]

@@ -256,8 +256,8 @@ class _Fit:
         trips = self._problem.settings.rounds
         try:
             return descent.descend(evaluate, Position(point, roots), Limits(trips, growth, variance))
-        except descent.NotIdentified:
-            raise cautions.not_identified(self._terms) from None
+        except descent.NotIdentified as error:
+            raise cautions.not_identified(self._terms) from error
         except descent.Diverged:
             raise cautions.unbounded_variance(self._terms) from None
         except descent.NotConverged:

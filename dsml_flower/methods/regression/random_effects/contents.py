@@ -62,3 +62,4 @@ class MixedModel(NamedTuple):
     prediction_intervals: list[PredictionInterval]
     site_effects: list[SiteEffect] | None  # None unless they were asked for
     sizes_banded: bool = False  # The policy had some of the finest groups weighed as of their band's mean size.
+    compared_within_sites: bool = False  # It has no term for the sites, so its fixed terms were also adjusted for site.

@@ -62,6 +62,8 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
     def learnt_despite_masking(self, report: Report) -> list[str]:
         if any(groups.column is None for groups in self.model.groups):
             return ["its means, if few sites are of its size, from the sums for the random effects"]
+        if self.model.compared_within_sites:
+            return ["its means, if the sites are few, from the adjustment for site"]
         return []
 
     def methods_sentences(self, report: Report) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dsml_flower.methods.needs import Replies
 from dsml_flower.methods.regression.mixed.cautions import on_approximation, on_overdispersion
 from dsml_flower.methods.regression.mixed.results import RandomEffects
+from dsml_flower.methods.regression.mixed.site_differences import on_sites
 from dsml_flower.methods.regression.random_effects.census import require_suited_groups
 from dsml_flower.methods.regression.random_effects.contents import Groups, MixedModel, SiteEffect
 from dsml_flower.methods.regression.random_effects.messages import GroupCounts, SiteEffects
@@ -43,10 +44,14 @@ class RandomEffectsStep(Step):
         if sites.delivered:
             section = _section(sites, solved, random, shown)
             addition.sections = [section]
-            addition.notes = list(_notes(sites, section.model))
+            addition.notes = list(_notes(section.model))
             addition.warnings = [
                 _on_few_groups(groups) for groups in section.model.groups if groups.groups < _FEW_GROUPS
             ]
+            if len(sites.names) > 1 and sites.design.random[0].column is not None:
+                notes, warnings = on_sites(solved.solution, solved.plain, len(sites.names))
+                addition.notes += notes
+                addition.warnings += warnings
             addition.warnings += on_approximation(solved.solution, random)
             addition.warnings += on_overdispersion(solved.solution, random)
         return addition
@@ -70,6 +75,7 @@ def _section(
         prediction_intervals=list(measures.prediction_intervals(solved.solution, random, groups)),
         site_effects=None if shown is None else list(_site_effects(sites.names, random.components[0].names, shown)),
         sizes_banded=random.is_banded,
+        compared_within_sites=solved.plain is not None,
     )
     return RandomEffectsSection(sites.schema.family.name, list(measures.spreads(random, groups)), model)
 
@@ -83,15 +89,11 @@ def _site_effects(sites: list[str], terms: tuple[str, ...], shown: dict[str, Sit
                 yield SiteEffect(site, term)
 
 
-def _notes(sites: Federation, model: MixedModel) -> Iterator[Notice]:
+def _notes(model: MixedModel) -> Iterator[Notice]:
     if model.sizes_banded:
         yield Notice.general(
             "So that the sums single out no small group by its size, groups of neighbouring sizes were weighed as of "
             "their mean size. So the fit is not exactly that of the pooled rows."
-        )
-    if len(sites.names) > 1 and model.groups[0].column is not None:
-        yield Notice.general(
-            "The model has no effect for the sites, and may reflect how they differ. To allow for that, add (1 | site)."
         )
     withheld = list(dict.fromkeys(effect.site for effect in model.site_effects or () if effect.effect is None))
     if withheld:

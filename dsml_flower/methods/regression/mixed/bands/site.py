@@ -64,7 +64,7 @@ def count_sizes(request: CountSizes, rows: Rows) -> SizeCounts:
         counts = np.zeros(request.shapes(rows.schema)["counts"])
         # It is taken for a tiny site, or the report's word on bands would tell a few patients from none.
         is_like_a_few = request.term.column is None and HIDDEN_SIZES.applies(rows.site.policy)
-        Counts(*counts[0]).small_groups[0] = is_like_a_few
+        Counts(*counts[0]).small_groups[0] = is_like_a_few and not rows.site.is_a_stand_in
         return SizeCounts(rows=0, counts=counts)
     if rows.site.name in rows.header.left_out and request.by_pattern:
         _own_bands(rows)  # Its own sums follow from the fits with it and without it.
