@@ -56,7 +56,7 @@ def plain_fits(sites: Federation, rows_of: Callable[[Federation], Summed], setti
 def on_sites(mixed: Solution, fits: PlainFits | None, n_sites: int) -> tuple[list[Notice], list[Notice]]:
     """Return the notes and the warnings."""
     column = printable(mixed.terms.schema.design.random[0].column or "")
-    remedy = f"To allow for them, write site/{column} in place of {column}, as in (1 | site/{column})."
+    remedy = f"To allow for them, add (1 | site), as (1 | site/{column}) does."
     if fits is None:
         return [Notice.general(f"The model has no effect for the sites, and may reflect how they differ. {remedy}")], []
     changes = _changes(mixed, fits, n_sites)
