@@ -8,7 +8,8 @@ weighs a group by the square of its size, and so would undo the bands that hide 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from dsml_flower.methods.regression.estimates import Estimated, estimated
 from dsml_flower.methods.regression.fitting import Solution, Summed
@@ -20,6 +21,7 @@ from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, printable
 from dsml_flower.tables.schema import Schema
 
+PLAIN_JOB = "without random terms"
 # Averaged over groups of variance v, a log odds ratio shrinks by the root of 1 + v times this.
 _SHRINKING = (16 * math.sqrt(3) / (15 * math.pi)) ** 2
 
@@ -31,18 +33,19 @@ class PlainFits(NamedTuple):
     within_sites: Estimated
 
 
-def lacks_sites(sites: Federation) -> bool:
-    """Return whether this is the final fit of a mixed model whose terms could take up a difference between sites."""
+def plain_jobs(
+    sites: Federation, rows_of: Callable[[Federation], Summed], settings: FitSettings
+) -> dict[str, tuple[Schema, Callable[[Federation], Any]]]:
+    """Return the job, if this is the final fit of a mixed model whose terms could take up how the sites differ."""
     has_only_groups = bool(sites.design.random) and not sites.schema.options.formulas().has_random_sites
     has_slopes = sites.design.intercept and sites.design.width > 0
-    return has_only_groups and has_slopes and sites.delivered and len(sites.names) > 1
+    if not (has_only_groups and has_slopes and sites.delivered and len(sites.names) > 1):
+        return {}
+    schema = replace(sites.schema, design=replace(sites.design, random=()))
+    return {PLAIN_JOB: (schema, partial(_plain_fits, rows_of=rows_of, settings=settings))}
 
 
-def without_random_terms(schema: Schema) -> Schema:
-    return replace(schema, design=replace(schema.design, random=()))
-
-
-def plain_fits(sites: Federation, rows_of: Callable[[Federation], Summed], settings: FitSettings) -> PlainFits | None:
+def _plain_fits(sites: Federation, rows_of: Callable[[Federation], Summed], settings: FitSettings) -> PlainFits | None:
     """Return None if either fit fails or the rules forbid it. Nobody has asked for them, so the study goes on."""
     try:
         pooled, adjusted = fit_both(sites, rows_of, settings)
