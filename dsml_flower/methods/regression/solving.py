@@ -19,6 +19,7 @@ from dsml_flower.methods.regression.hazards.timeline import Timeline, find_timel
 from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import FitAlone, FitSettings, SiteEstimates
 from dsml_flower.methods.regression.mixed.bands.server import find_bands, total_in_bands
+from dsml_flower.methods.regression.mixed.site_differences import PLAIN_JOB, PlainFits, plain_jobs
 from dsml_flower.methods.regression.mixed.solver import BEST, Criterion, comparable, needs_refit, solve_any
 from dsml_flower.methods.regression.nested import Nested, nested_models
 from dsml_flower.methods.regression.problem import Summed
@@ -62,6 +63,7 @@ class Solved(NamedTuple):
     by_site: dict[str, SiteEstimates] | None
     timeline: Timeline | None  # a survival model's grid of times
     periods: Periods | None  # for its test of proportional hazards
+    plain: PlainFits | None  # which show whether a mixed model needs a term for the sites
 
 
 def further_models(sites: Federation, *, unadjusted: bool, by_site: bool) -> FurtherModels:
@@ -103,6 +105,7 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
     if settings.site_intercepts:
         jobs["withholding sites"] = (schema, site_intercepts.sites_that_withhold)
     jobs["model"] = (schema, partial(solver.pooled_and_adjusted, adjusts=_adjusts_for_site(sites, settings)))
+    jobs.update(plain_jobs(sites.under(schema), solver.totals, settings))
     if further.nested is not None:
         # The test takes only this model's likelihood, so a trip for its sandwich would be wasted.
         criterion = comparable(schema, further.nested.other, settings)
@@ -140,6 +143,7 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
         by_site=results.get("each site alone"),
         timeline=timeline,
         periods=periods,
+        plain=results.get(PLAIN_JOB),
     )
 
 
@@ -149,7 +153,7 @@ def _adjusts_for_site(sites: Federation, settings: FitSettings) -> bool:
         return False  # The model compares patients only within a site already.
     if settings.l1 is not None:  # Two fits without standard errors cannot be told apart from chance.
         return False
-    if sites.design.random:  # The fit within sites would lack the random terms, and so be of another model.
+    if sites.design.random:  # The fit within sites would lack the random terms, so `plain_jobs` stands in.
         return False
     is_final_fit = sites.delivered
     return is_final_fit and sites.design.width > 0
