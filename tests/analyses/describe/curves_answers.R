@@ -1,6 +1,6 @@
 # R's answers for test_curves.py. From the repository's root:
-#   PYTHONPATH=tests python -c "from kit.follow_ups import *; f = follow_ups(); f.to_csv('/tmp/rows.csv'); episodes(f).to_csv('/tmp/episodes.csv')"
-#   Rscript tests/analyses/describe/curves_answers.R /tmp/rows.csv /tmp/episodes.csv > tests/analyses/describe/curves_answers.json
+#   PYTHONPATH=tests python -c "from kit.follow_ups import *; f = follow_ups(); f.to_csv('rows.csv'); episodes(f).to_csv('episodes.csv')"
+#   Rscript tests/analyses/describe/curves_answers.R rows.csv episodes.csv > tests/analyses/describe/curves_answers.json
 library(survival)
 
 rows <- read.csv(commandArgs(TRUE)[1])

@@ -1,6 +1,6 @@
 # Writes mass.json: glm.nb's and polr's fits of the rows of kit.families. From tests/:
-#   python -c "from kit.families import clinic; clinic().to_csv('/tmp/clinic.csv', index=False)"
-#   Rscript families/r_answers/mass.R /tmp/clinic.csv > families/r_answers/mass.json
+#   python -c "from kit.families import clinic; clinic().to_csv('clinic.csv', index=False)"
+#   Rscript families/r_answers/mass.R clinic.csv > families/r_answers/mass.json
 suppressMessages({library(MASS); library(sandwich); library(jsonlite)})
 rows <- read.csv(commandArgs(TRUE)[1], stringsAsFactors = TRUE)
 rows$score <- factor(rows$score, ordered = TRUE)

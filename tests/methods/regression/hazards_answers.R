@@ -1,6 +1,6 @@
 # R's answers for test_proportional_hazards.py. From the repository's root:
-#   PYTHONPATH=tests python -c "from kit.follow_ups import *; f = follow_ups(); f.to_csv('/tmp/rows.csv'); episodes(f).to_csv('/tmp/episodes.csv'); follow_ups((60, 20, 30)).to_csv('/tmp/small.csv')"
-#   Rscript tests/methods/regression/hazards_answers.R /tmp/rows.csv /tmp/episodes.csv /tmp/small.csv > tests/methods/regression/hazards_answers.json
+#   PYTHONPATH=tests python -c "from kit.follow_ups import *; f = follow_ups(); f.to_csv('rows.csv'); episodes(f).to_csv('episodes.csv'); follow_ups((60, 20, 30)).to_csv('small.csv')"
+#   Rscript tests/methods/regression/hazards_answers.R rows.csv episodes.csv small.csv > tests/methods/regression/hazards_answers.json
 library(survival)
 library(splines)
 
