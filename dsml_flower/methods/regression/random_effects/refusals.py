@@ -18,11 +18,11 @@ def require_suited_to_random_terms(settings: RegressionSettings, options: Column
     if not options.formulas().all_random():
         return
     _require_suited_family(options)
-    is_penalised = "it is fitted by its plain likelihood"
+    takes_no_penalty = "it is fitted by its plain likelihood"
     clashes = [
-        (settings.C is not None, "⟦C⟧", is_penalised),
-        (settings.l1 is not None, "⟦l1⟧", is_penalised),
-        (settings.firth, "⟦firth=True⟧", is_penalised),
+        (settings.C is not None, "⟦C⟧", takes_no_penalty),
+        (settings.l1 is not None, "⟦l1⟧", takes_no_penalty),
+        (settings.firth, "⟦firth=True⟧", takes_no_penalty),
         (settings.site_intercepts, "⟦site_intercepts=True⟧", "(1 | site) is its way to let the sites differ"),
         (settings.se == "robust", "⟦se=robust⟧", "its random effects allow for the groups, with no sandwich"),
         (settings.se == "sampling", "⟦se=sampling⟧", "it would need a weight for each group too"),
