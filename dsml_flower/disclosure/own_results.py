@@ -1,6 +1,6 @@
 """A regression's results of one site alone. No total hides them, so the rules are for the site's own rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -71,20 +71,27 @@ class OwnIntercept(Limit[bool]):
         min-rows together. For a measurement, the standard errors also give the sum of their means' squares, so it takes
         three. `rows` has each site's number of rows.
         """
-        withheld = set(asking)
+        if not asking:
+            return set()
         min_sites = 3 if schema.outcome.kind == "measurement" else 2
-        if not withheld:
-            return withheld
         others = [site for site in rows if site not in asking]
-        for site in sorted(others, key=lambda name: rows[name]):
-            if len(withheld) >= min_sites and sum(rows[hidden] for hidden in withheld) >= policy.min_rows:
-                break
-            withheld.add(site)
-        return withheld
+        return with_cover(asking, sorted(others, key=lambda name: rows[name]), rows, min_sites, policy)
 
 
 OWN_ESTIMATES = OwnEstimates()
 OWN_INTERCEPT = OwnIntercept()
+
+
+def with_cover(
+    asking: Iterable[str], others: Iterable[str], rows: Mapping[str, int], min_sites: int, policy: Policy
+) -> set[str]:
+    """Return the sites that ask to withhold, and enough of the `others`, in order, that no difference gives theirs."""
+    withheld = set(asking)
+    for site in others:
+        if len(withheld) >= min_sites and sum(rows[hidden] for hidden in withheld) >= policy.min_rows:
+            break
+        withheld.add(site)
+    return withheld
 
 
 def _patients_by_outcome(table: Table, schema: Schema) -> np.ndarray:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.disclosure.own_results import OWN_INTERCEPT
+from dsml_flower.disclosure.own_results import OWN_INTERCEPT, with_cover
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal, Rule, StudyRows
 from dsml_flower.disclosure.sizes import Sizes
@@ -164,12 +164,8 @@ class OwnEffects(Rule):
             return set()
         if has_column_of_sites:
             return set(rows)
-        withheld = set(asking)
-        for site in sorted(rows.keys() - asking, key=lambda name: (rows[name], name)):
-            if len(withheld) >= _FEWEST_WITHHELD and sum(rows[hidden] for hidden in withheld) >= policy.min_rows:
-                break
-            withheld.add(site)
-        return withheld
+        others = sorted(rows.keys() - asking, key=lambda name: (rows[name], name))
+        return with_cover(asking, others, rows, _FEWEST_WITHHELD, policy)
 
 
 HIDDEN_SITE_EFFECTS = HiddenSiteEffects()

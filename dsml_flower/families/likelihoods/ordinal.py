@@ -166,7 +166,8 @@ class OrdinalLikelihood(LikelihoodWithExtra):
         for index, cut in enumerate(cuts_of(gaps)):
             root_odds = np.exp(np.clip(linear_predictor - cut, -MAX_LINEAR_PREDICTOR, MAX_LINEAR_PREDICTOR) / 2)
             is_above = self.y > index
-            sums[:, 0] += is_above / root_odds @ self.weights, ~is_above * root_odds @ self.weights
+            sums[0, 0] += np.where(is_above, 1 / root_odds, 0) @ self.weights
+            sums[1, 0] += np.where(is_above, 0, root_odds) @ self.weights
         return sums
 
     def lacking(self) -> np.ndarray:

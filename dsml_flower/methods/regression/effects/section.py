@@ -155,7 +155,8 @@ class EffectsSection(Section, name="regression.Effects"):
         if self.quantity != "risk":
             scales = "the log scale for rates and ratios" if self.quantity == "rate" else "the log scale for ratios"
         times = dict.fromkeys(f"{effect.output.time:g}" for effect in self.effects if effect.output.time is not None)
-        by_when = f" by {'time' if len(times) == 1 else 'times'} {joined(list(times))}" if times else ""
+        noun = "time" if len(times) == 1 else "times"
+        by_when = f" by {noun} {joined(list(times))}" if times else ""
         sources = [f"the fit's {covariance} covariance", "the sampling variance of the covariates"]
         if times:
             sources.append("that of the baseline hazard")

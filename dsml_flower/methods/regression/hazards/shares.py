@@ -63,7 +63,7 @@ class Shares(NamedTuple):
     def hazards(self, opening: np.ndarray, closing: np.ndarray) -> np.ndarray:
         """Return each row's cumulative hazard, given each step's hazards for an opening and a closing share of 1."""
         passed_on = np.append(0, (closing * self.is_blurred)[:-1])
-        closing = closing * ~self.is_blurred
+        closing = np.where(self.is_blurred, 0, closing)
         hazards = np.zeros(len(self.spans[0].rows))
         for spans in self.spans:
             hazards[spans.rows] += spans.hazards(opening + closing + passed_on)

@@ -52,6 +52,17 @@ class Descended(NamedTuple):
     unbounded: np.ndarray  # As in `newton.Minimum`.
     losses: list[float]
 
+    def coupling(self) -> np.ndarray:
+        """Return the Hessian's block between the fixed effects, along `fixed_axes`, and the covariances."""
+        n_fixed = len(self.position.point)
+        return self.fixed_axes.T @ self.last.derivatives.hessian[:n_fixed, n_fixed:]
+
+    def observed_information(self) -> np.ndarray:
+        """Return the information on the covariances, with the fixed effects following them."""
+        n_fixed = len(self.position.point)
+        coupling = self.coupling()
+        return self.last.derivatives.hessian[n_fixed:, n_fixed:] - coupling.T @ coupling
+
 
 class NotIdentified(ArithmeticError):
     """The loss is the same along some change of the covariances."""

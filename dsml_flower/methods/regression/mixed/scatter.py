@@ -76,7 +76,4 @@ def _information(found: Descended) -> np.ndarray:
     """Return the observed information on the covariances. On the boundary it may be negative, so it is the expected."""
     if any(symmetric.rank_of(root) < len(root) for root in found.position.roots):
         return found.last.information
-    n_fixed = len(found.position.point)
-    hessian = found.last.derivatives.hessian
-    coupling = found.fixed_axes.T @ hessian[:n_fixed, n_fixed:]
-    return hessian[n_fixed:, n_fixed:] - coupling.T @ coupling
+    return found.observed_information()

@@ -151,12 +151,10 @@ class _Fit:
         has_slopes = any(term.slopes for term in self._terms)
         found = self._descend(evaluate, start, _MAX_GROWTH, _MAX_VARIANCE_WITH_SLOPES if has_slopes else _MAX_VARIANCE)
         cautions.require_bounded(self._terms, found.position.roots)
-        loss, gradient, hessian = found.last.derivatives
-        coupling = found.fixed_axes.T @ hessian[:n_fixed, n_fixed:]
-        information = hessian[n_fixed:, n_fixed:] - coupling.T @ coupling
+        loss, gradient, _ = found.last.derivatives
         roots = in_bases(found.position.roots, found.last.covariances)
-        of_variances = variance_covariance(information, gradient[n_fixed:], roots)
-        following = -found.fixed_axes @ coupling  # How the best fixed effects move with the variances.
+        of_variances = variance_covariance(found.observed_information(), gradient[n_fixed:], roots)
+        following = -found.fixed_axes @ found.coupling()  # How the best fixed effects move with the variances.
         covariance = found.fixed_axes @ found.fixed_axes.T + following @ of_variances @ following.T
         to_parameters = self._to_parameters(found, unit=1.0)
         components = self._components(found, unit=1.0)

@@ -90,7 +90,7 @@ def standardise_at_site(request: StandardiseAtSites, rows: Rows) -> Standardised
             gradients[time, level] += weighted_sum(X, share * weights * hazards * survival)[:-1]
             gradients[time, level] += weighted_sum(matrix_of(rows), slopes * by_log_risk)[:-1]
             without_borrowing = np.exp(-hazard_ratios * cumulative.own[strata])
-            borrowed = (weights * is_nearer) @ (without_borrowing - survival)
+            borrowed = np.where(is_nearer, weights, 0) @ (without_borrowing - survival)
             borrows_much[time] |= borrowed > request.most_borrowed
 
     with_intercept = likelihood.scores(request.coef)

@@ -53,18 +53,18 @@ class OwnBaselines:
             is_unobserved[place] = shares.sums(np.ones(len(members)))[0] < _NOBODY
             expected += shares.sums(risks[members])[0] @ request.hazards[place]
         ratio = (sets.events.sum() + _PRIOR_EVENTS) / (expected + _PRIOR_EVENTS)
-        self._borrowed = ratio * request.hazards * is_unobserved
+        self._borrowed = np.where(is_unobserved, ratio * request.hazards, 0)
 
     def before(self, next_steps: np.ndarray) -> Cumulative:
         """Return what has built up before one step of each stratum, which is numbered among the steps of all."""
         request = self._request
         sets = self.likelihood.sets
         has_come = self._step_of_times < next_steps[sets.strata]
-        own = np.bincount(sets.strata, self._hazards * has_come, self._n_strata)
+        own = np.bincount(sets.strata, np.where(has_come, self._hazards, 0), self._n_strata)
         is_past = np.arange(len(request.ends)) < next_steps[request.strata]
-        borrowed = np.bincount(request.strata, self._borrowed * is_past, self._n_strata)
+        borrowed = np.bincount(request.strata, np.where(is_past, self._borrowed, 0), self._n_strata)
         n_ties = np.bincount(sets.term_time, minlength=len(sets.times))
-        variance = np.bincount(sets.strata, np.square(self._hazards) / n_ties * has_come, self._n_strata)
+        variance = np.bincount(sets.strata, np.where(has_come, np.square(self._hazards) / n_ties, 0), self._n_strata)
         return Cumulative(own, borrowed, variance, has_come)
 
     def derivatives(self, cumulative: Cumulative) -> tuple[np.ndarray, np.ndarray]:
