@@ -33,6 +33,10 @@ _OF_THE_STUDY = (
     "effect",
     "times",
     "weights",
+    "propensity",
+    "estimand",
+    "impute",
+    "auxiliary",
     "group",
 )
 _OF_START = ("initial_arrays", "num_rounds", "timeout", "train_config", "evaluate_config")

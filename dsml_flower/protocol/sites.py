@@ -147,6 +147,11 @@ class Federation:
             exchange or self.exchange, header, self.members, self._heard, self.totals, self.delivered, self.idle
         )
 
+    def with_header(self, **fields: Any) -> "Federation":
+        """Return the same sites with these fields of the header changed, such as those that weight or complete rows."""
+        header = replace(self.header, **fields)
+        return Federation(self.exchange, header, self.members, self._heard, self.totals, self.delivered, self.idle)
+
     def without(self, left_out: Sequence[str]) -> "Federation":
         """Return the federation without these sites, for masked totals.
 

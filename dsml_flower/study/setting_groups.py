@@ -25,6 +25,7 @@ Texts = tuple[str, ...]
 _WEEK_SECONDS = 7 * 24 * 3600
 _USUAL_SKEW = 0.5
 _MAX_TIMES = 200
+_MAX_IMPUTATIONS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,10 @@ class ColumnSettings:
     weights: str | None = setting(
         None, "COL", "Copies of each row; in a regression, sampling weights unless all are whole."
     )
+    propensity: str | None = setting(None, "F", 'Weight the rows by a propensity score, as in "treated ~ age + sex".')
+    estimand: str | None = setting(
+        None, "ate|att|ato", "Whom those weights stand for: all patients (default), the treated, or the overlap."
+    )
     against: str | None = setting(None, "F", "A nested formula, for a likelihood-ratio test.", varies=True)
     effect: str | None = setting(None, "COL", "Give the risk or mean under each level of this column.", varies=True)
     times: Texts = setting(
@@ -77,6 +82,8 @@ class ColumnSettings:
     complete_cases: bool | None = setting(
         None, "", "Leave out incomplete rows in place of imputing (default with a formula or a family)."
     )
+    impute: int | None = setting(None, "M", "Impute missing values M times, by chained equations across the sites.")
+    auxiliary: Texts = setting((), "C,C", "Further columns that help to impute, and are not in the model.", commas=True)
 
     def names_its_label(self, columns: Collection[str]) -> bool:
         return self.label is not None and column_key(self.label) in map(column_key, columns)
@@ -90,6 +97,22 @@ class ColumnSettings:
         if len(times) > _MAX_TIMES or not all(0 <= time < math.inf for time in times):
             raise refusal
         return times
+
+    def _check_imputation(self) -> None:
+        if self.impute is None:
+            if self.auxiliary:
+                raise InputError("⟦auxiliary⟧ names columns that help to impute, so it needs ⟦impute⟧.")
+            return
+        if not 2 <= self.impute <= _MAX_IMPUTATIONS:
+            raise InputError(f"⟦impute⟧ takes a number of imputations from 2 to {_MAX_IMPUTATIONS}, such as 20.")
+        if self.complete_cases:
+            raise InputError("⟦impute⟧ keeps the incomplete rows, and ⟦complete_cases=True⟧ leaves them out. Use one.")
+
+    def _check_propensity(self) -> None:
+        if self.estimand not in (None, "ate", "att", "ato"):
+            raise InputError("⟦estimand⟧ takes ate, att or ato.")
+        if self.estimand is not None and self.propensity is None:
+            raise InputError("⟦estimand⟧ says whom the weights of ⟦propensity⟧ stand for, so it needs that.")
 
     def _checked_label(self, site_column: str | None) -> str | None:
         """Check the formulas against the other settings. Return the label, which a formula may be alone in naming."""

@@ -84,6 +84,8 @@ class Study(
         if self.by and self.analysis != DESCRIBE:
             raise InputError("⟦by⟧ is for describe.")
         self._check_survival()
+        self._check_imputation()
+        self._check_propensity()
         self._check_validation()
         self._check_simulation()
         if self.label is not None and self.label in (*self.drop, self.site_column):
@@ -292,7 +294,8 @@ class Study(
         if self.analysis == DESCRIBE:  # Its sites give the same totals, whatever times are shown.
             options["times"] = ()
         if self.complete_cases is None:  # A mean in place of a gap would make a regression's standard errors too small.
-            options["complete_cases"] = bool(self.formula or self.family) and self.analysis != DESCRIBE
+            is_a_regression = bool(self.formula or self.family) and self.analysis != DESCRIBE
+            options["complete_cases"] = is_a_regression and self.impute is None
         return ColumnOptions(**options, describing=self.analysis == DESCRIBE)
 
     def split(self) -> "Split":
@@ -367,6 +370,8 @@ def settings_of_models() -> list[str]:
         "against",
         "baseline",
         "effect",
+        "impute",
+        "auxiliary",
         "cv",
         "holdout",
         "test",

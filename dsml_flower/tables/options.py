@@ -86,6 +86,10 @@ class ColumnOptions:
     effect: str | None = None
     times: tuple[str, ...] = ()  # at which a model's risks are given, each a number as the study wrote it
     weights: str | None = None
+    propensity: str | None = None  # the formula of a score, by which the rows are weighted
+    estimand: str | None = None  # None is "ate"
+    impute: int | None = None  # the number of imputations
+    auxiliary: tuple[str, ...] = ()
     class_weight: str | None = None
     scaling: str | None = None
     columns: tuple[str, ...] = ()  # a saved model's, where it is scored: a file's others are not read
