@@ -1,8 +1,10 @@
 """A piece of work that follows a regression's solution, and needs trips of its own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.copies import Copy
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.models.predictors import Predictor
 from dsml_flower.protocol.sites import Federation
@@ -39,3 +41,10 @@ class Step:
     def run(self, sites: Federation, solved: Solved) -> Addition:
         """Do the work. `sites` are under the solution's schema, whose columns are always scaled."""
         raise NotImplementedError
+
+    def pool(self, sites: Federation, solved: Solved, copies: Sequence[Copy]) -> Addition:
+        """Do the work under ⟦impute⟧. `solved` is the pooled model, and `sites` are those of the first copy.
+
+        The default suits a step that reads only the pooled model, or columns that are never imputed.
+        """
+        return self.run(sites, solved)
