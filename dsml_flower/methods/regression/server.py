@@ -13,6 +13,7 @@ from dsml_flower.methods.base import Fit, StandardMethod
 from dsml_flower.methods.checks import require_choice, require_count, require_number
 from dsml_flower.methods.needs import Needs, Replies
 from dsml_flower.methods.regression import site_intercepts
+from dsml_flower.methods.regression.copies import Copy
 from dsml_flower.methods.regression.equation.writing import equation_of
 from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH
 from dsml_flower.methods.regression.levels.counting import count_levels, notes_on_levels
@@ -165,11 +166,12 @@ class Regression(RegressionSettings, StandardMethod):
         from dsml_flower.methods.regression.inferring import infer  # SciPy is slow to import.
 
         steps = steps_to_run(sites)
-        further = further_models(sites, unadjusted=bool(self.unadjusted), by_site=bool(self.by_site))
         settings = self._fit_settings(sites)
         counting = partial(count_levels, settings=settings)
-        solving = partial(solve_all, settings=settings, further=further)
-        level_counts, solved = sites.together([(sites.schema, counting), (sites.schema, solving)])
+        solving = partial(self._fit_copy, settings=settings)
+        level_counts, copy = sites.together([(sites.schema, counting), (sites.schema, solving)])
+        sites = copy.reached_through(sites)
+        solved = copy.solved
         inferred = infer(solved, sites, self.se)
         fit = Fit(
             predictor_of(solved, sites),
@@ -185,6 +187,11 @@ class Regression(RegressionSettings, StandardMethod):
         if sites.delivered:
             fit.sections.append(equation_of(cast(Linear, fit.predictor), sites.schema, solved))
         return fit
+
+    def _fit_copy(self, sites: Federation, settings: FitSettings) -> Copy:
+        """Solve the model on one copy of the rows: the sites' own, or one imputation of them."""
+        further = further_models(sites, unadjusted=bool(self.unadjusted), by_site=bool(self.by_site))
+        return Copy(sites, solve_all(sites, settings, further))
 
     def _fit_settings(self, sites: Federation) -> FitSettings:
         """Return the settings as the solver and the sites take them, with the defaults that depend on the data settled.
