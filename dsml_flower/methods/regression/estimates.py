@@ -24,6 +24,15 @@ class Estimated(NamedTuple):
     values: np.ndarray
     errors: np.ndarray  # the standard errors; 0 where not estimable
     profiles: tuple[Profile, ...] = ()
+    dfs: tuple[float | None, ...] = ()  # of each estimate, if they were pooled one by one over imputations
+
+
+class OwnEstimates(NamedTuple):
+    """One site's estimates of each line but the intercept. They are empty if the site withholds them."""
+
+    estimates: tuple[float | None, ...]
+    errors: tuple[float | None, ...]
+    dfs: tuple[float | None, ...]
 
 
 def estimated(solution: Solution) -> Estimated:

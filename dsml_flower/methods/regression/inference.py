@@ -67,18 +67,16 @@ def wald_tests(solution: Solution, estimates: Estimated) -> Iterator[WaldTest]:
         in_term = term_of_line == position
         is_plain_number = len(term) == 1 and n_functions == 1 and design.numbers_in(term)
         if in_term.any() and not is_plain_number:
-            yield _wald_test(name_of(term), solution, estimates.contrasts[in_term], estimates.errors[in_term])
+            yield wald_test(name_of(term), solution, estimates.contrasts[in_term], estimates.errors[in_term])
 
 
-def _wald_test(name: str, solution: Solution, contrasts: np.ndarray, standard_errors: np.ndarray) -> WaldTest:
-    """Test that all these contrasts are 0, by chi-squared, or by F where the dispersion was estimated."""
+def wald_test(name: str, solution: Solution, contrasts: np.ndarray, standard_errors: np.ndarray) -> WaldTest:
+    """Test that all these contrasts are 0, by chi-squared, or by F where the solution has df."""
     df = len(contrasts)
     if not standard_errors.all():
         return WaldTest(name, None, df, None)
     standardised = contrasts / standard_errors[:, None]
-    used = np.flatnonzero(standardised.any(axis=0))
-    correlations = standardised[:, used] @ solution.minimum.covariance[np.ix_(used, used)] @ standardised[:, used].T
-    variances, axes = np.linalg.eigh(correlations)
+    variances, axes = np.linalg.eigh(solution.covariance_in_a_test(standardised))
     if variances.min() < 1e-12:  # As with fewer patients than coefficients.
         return WaldTest(name, None, df, None)
     statistic = float(np.sum(np.square(axes.T @ standardised @ solution.minimum.point) / variances))

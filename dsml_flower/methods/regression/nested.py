@@ -54,17 +54,22 @@ def _only_in(design: Design, other: Design) -> str:
     return listed(names) or "an intercept"
 
 
+def is_tested(joined: Solution, smaller: Design) -> np.ndarray:
+    """Flag the estimates that only the larger model has."""
+    shared = set(smaller.model_terms)
+    if smaller.intercept:
+        shared.add(())  # The empty term is the intercept.
+    flags = np.array([line.term not in shared for line in joined.fitted_lines()[0]], bool)
+    return np.tile(flags, len(joined.terms.contrasts))
+
+
 def design_effect(joined: Solution, smaller: Design) -> float:
     """Return how much the likelihood ratio is inflated where the model's variance is wrong (Rao and Scott, 1984).
 
     It is the mean eigenvalue of the tested lines' sandwich covariance, relative to their covariance by the model.
     """
     estimates = estimated(joined)
-    shared = set(smaller.model_terms)
-    if smaller.intercept:
-        shared.add(())  # The empty term is the intercept.
-    is_tested = np.tile([line.term not in shared for line in estimates.lines], len(joined.terms.contrasts))
-    tested = estimates.contrasts[is_tested & (estimates.errors > 0)]
+    tested = estimates.contrasts[is_tested(joined, smaller) & (estimates.errors > 0)]
     if not len(tested):
         return 1.0
     tested = tested / np.linalg.norm(tested, axis=1, keepdims=True)

@@ -98,6 +98,11 @@ class Solution:
             return self.random.df.of(contrasts)
         return self.df
 
+    def covariance_in_a_test(self, contrasts: np.ndarray) -> np.ndarray:
+        """Return the covariance by which these contrasts of the fitted parameters are tested together."""
+        used = np.flatnonzero(contrasts.any(axis=0))
+        return contrasts[:, used] @ self.minimum.covariance[np.ix_(used, used)] @ contrasts[:, used].T
+
 
 def free_places(terms: Terms, columns: list[int]) -> np.ndarray:
     """Return the positions of the fitted parameters in `coef.ravel()`."""

@@ -13,11 +13,12 @@ import numpy as np
 
 from dsml_flower.disclosure.group_sizes import Band
 from dsml_flower.methods.regression import site_intercepts
+from dsml_flower.methods.regression.estimates import OwnEstimates
 from dsml_flower.methods.regression.firth_profile import with_profiles
 from dsml_flower.methods.regression.hazards.shared import require_steps, shared_sums
 from dsml_flower.methods.regression.hazards.timeline import Timeline, find_timeline, needs_timeline
 from dsml_flower.methods.regression.logistic import for_every_class
-from dsml_flower.methods.regression.messages import FitAlone, FitSettings, SiteEstimates
+from dsml_flower.methods.regression.messages import FitAlone, FitSettings
 from dsml_flower.methods.regression.mixed.bands.server import find_bands, total_in_bands
 from dsml_flower.methods.regression.mixed.site_differences import PLAIN_JOB, PlainFits, plain_jobs
 from dsml_flower.methods.regression.mixed.solver import BEST, Criterion, comparable, needs_refit, solve_any
@@ -58,9 +59,9 @@ class Solved(NamedTuple):
     nested: Nested | None
     against: Solution | None  # of `nested.other`
     tested: Solution  # what is set against that: the solution, or a mixed model's refit with a comparable likelihood
-    joined: Solution | None  # of `nested.joined`, which only robust errors need
+    joined: Solution | None  # of `nested.joined`, which only robust errors and imputations need
     unadjusted: dict[Term, Solution | None]  # None if that term has no fit alone
-    by_site: dict[str, SiteEstimates] | None
+    by_site: dict[str, OwnEstimates] | None
     timeline: Timeline | None  # a survival model's grid of times
     periods: Periods | None  # for its test of proportional hazards
     plain: PlainFits | None  # which show whether a mixed model needs a term for the sites
@@ -106,7 +107,9 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
         jobs["withholding sites"] = (schema, site_intercepts.sites_that_withhold)
     jobs["model"] = (schema, partial(solver.pooled_and_adjusted, adjusts=_adjusts_for_site(sites, settings)))
     jobs.update(plain_jobs(sites.under(schema), solver.totals, settings))
-    if further.nested is not None:
+    if further.nested is not None and schema.options.impute is not None:  # The test is then Wald's.
+        jobs["larger model reordered"] = (further.nested.joined, solver.pooled)
+    elif further.nested is not None:
         # The test takes only this model's likelihood, so a trip for its sandwich would be wasted.
         criterion = comparable(schema, further.nested.other, settings)
         without_sandwich = _Solver(replace(settings, robust=False), n_clusters, criterion, shared_grid, bands)
@@ -198,10 +201,14 @@ class _Solver(NamedTuple):
                 raise
             return None
 
-    def at_each_site(self, sites: Federation) -> dict[str, SiteEstimates]:
+    def at_each_site(self, sites: Federation) -> dict[str, OwnEstimates]:
         if not sites.design.width:  # A mixed model may have only an intercept, which is not compared.
             return {}
-        return sites.ask(FitAlone(settings=self.settings, clustered=self.n_clusters > 0))
+        replies = sites.ask(FitAlone(settings=self.settings, clustered=self.n_clusters > 0))
+        return {
+            site: OwnEstimates(reply.estimates, reply.errors, (reply.df,) * len(reply.errors))
+            for site, reply in replies.items()
+        }
 
 
 def predictor_of(solved: Solved, sites: Federation) -> Linear:

@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 
 from dsml_flower.methods.regression import conclusions, inference
-from dsml_flower.methods.regression.estimates import Estimated, entangled, estimated, references
+from dsml_flower.methods.regression.estimates import Estimated, OwnEstimates, entangled, estimated, references
 from dsml_flower.methods.regression.heterogeneity import heterogeneity_of
-from dsml_flower.methods.regression.messages import FitSettings, SiteEstimates
+from dsml_flower.methods.regression.messages import FitSettings
 from dsml_flower.methods.regression.report.contents import Coefficient, Covariance, Estimates, Figures, SiteCoefficient
 from dsml_flower.methods.regression.site_intercepts import Intercepts, own_estimates
 from dsml_flower.methods.regression.solution import Solution
-from dsml_flower.methods.regression.terms import INTERCEPT, Line
+from dsml_flower.methods.regression.terms import INTERCEPT, Line, Terms
 from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, printable, quoted
@@ -35,6 +35,13 @@ def _against(line: Line, changed: Mapping[int, str | None]) -> tuple[str, str | 
 Place = tuple[str | None, str]  # A line's class, if there are classes, and its name.
 
 
+def outcomes_of(terms: Terms) -> list[str | None]:
+    """Return the classes that have lines of their own, or just None in a family that compares none."""
+    if not terms.schema.family.compares_classes:
+        return [None]
+    return [name for index, name in enumerate(terms.schema.outcome.names) if index != terms.base_class]
+
+
 class Table:
     def __init__(self, solution: Solution, settings: FitSettings) -> None:
         self.solution = solution
@@ -46,13 +53,14 @@ class Table:
         self.family = self.schema.family
         classes = self.schema.outcome.names
         self.base = classes[self.terms.base_class] if self.family.compares_classes else None
-        self.outcomes: list[str | None] = [name for name in classes if name != self.base] if self.base else [None]
+        self.outcomes = outcomes_of(self.terms)
 
     def _figures(self, estimates: Estimated, df_of: Callable[[np.ndarray], float | None]) -> dict[Place, Figures]:
         places = [(outcome, line.name) for outcome in self.outcomes for line in estimates.lines]
+        dfs = estimates.dfs or map(df_of, estimates.contrasts)
         figures = [
-            inference.figures(value, error, self.family.has_ratios, df_of(contrast))
-            for value, error, contrast in zip(estimates.values, estimates.errors, estimates.contrasts, strict=True)
+            inference.figures(value, error, self.family.has_ratios, df)
+            for value, error, df in zip(estimates.values, estimates.errors, dfs, strict=True)
         ]
         if estimates.profiles:
             figures = list(map(inference.with_profile, figures, estimates.profiles))
@@ -128,7 +136,7 @@ class Table:
 
     def _site_intercepts(self, intercepts: Intercepts, index: int) -> Iterator[Coefficient]:
         for site in intercepts.sites:
-            name = _intercept_of(site)
+            name = intercept_of(site)
             outcome = self.outcomes[index]
             if site in intercepts.shown:
                 estimate, error = own_estimates(self.solution, intercepts.shown[site])[index]
@@ -183,14 +191,14 @@ class Table:
         lines = sum(other.term == line.term for other in self.terms.lines)
         return is_category and lines == math.prod(self.schema.design.shape_of(line.term))
 
-    def _site_figures(self, line: Line, reply: SiteEstimates, index: int) -> Figures:
+    def _site_figures(self, line: Line, reply: OwnEstimates, index: int) -> Figures:
         error = reply.errors[index]
         per_unit = abs(line.contrast[line.column])
         if error is None or (self.family.has_ratios and error > _MAX_SITE_ERROR * per_unit):
             return Figures()
-        return inference.figures(reply.estimates[index], error, self.family.has_ratios, reply.df)
+        return inference.figures(reply.estimates[index], error, self.family.has_ratios, reply.dfs[index])
 
-    def with_sites(self, estimates: Estimates, replies: Mapping[str, SiteEstimates]) -> Estimates:
+    def with_sites(self, estimates: Estimates, replies: Mapping[str, OwnEstimates]) -> Estimates:
         places = [(outcome, line) for outcome in self.outcomes for line in self.terms.lines if line.term]
         fitted = set(self.solution.columns)
         rows = []
@@ -256,7 +264,7 @@ class Table:
         penalties = "⟦C⟧ or ⟦firth=True⟧" if suits_firth and not excludes_firth else "⟦C⟧"
         sites = intercepts.sites if intercepts is not None else []
         return Notice.about(
-            [site for site in sites if _intercept_of(site) in unbounded],
+            [site for site in sites if intercept_of(site) in unbounded],
             f"Not estimable, because they can fit some rows perfectly (separation): {listed(unbounded, 30)}. "
             f"{self._causes(unbounded)}The other terms come from the remaining rows. A penalty ({penalties}) gives "
             "finite estimates.",
@@ -305,6 +313,6 @@ class Table:
         return "".join(causes[:3])
 
 
-def _intercept_of(site: str) -> str:
+def intercept_of(site: str) -> str:
     """Return the name of the line for a site's own intercept."""
     return f"{INTERCEPT} site={site}"

@@ -97,7 +97,8 @@ class Comparison(NamedTuple):
         variance = contrast @ self.result.standardised.covariance @ contrast
         if not variance > 0:
             return Figures()
-        df = self.solution.df_of(gradient[self.solution.free])
+        pooled = self.result.standardised.pooled
+        df = self.solution.df_of(gradient[self.solution.free]) if pooled is None else pooled.df_of(contrast)
         return inference.figures(estimate, math.sqrt(variance), has_ratios=False, df=df)
 
 

@@ -160,6 +160,8 @@ class EffectsSection(Section, name="regression.Effects"):
         sources = [f"the fit's {covariance} covariance", "the sampling variance of the covariates"]
         if times:
             sources.append("that of the baseline hazard")
+        if report.settings.get("impute"):
+            sources.append("that between the imputations (Rubin's rules)")
         return [
             f"We estimated the {self.quantity}{by_when} under each level of {self.column} by regression "
             f"standardisation (g-computation) over {over}, with its difference from and its ratio to that under "

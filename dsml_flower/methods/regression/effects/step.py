@@ -1,9 +1,12 @@
 """⟦effect⟧, as a step after a regression's solution."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from dsml_flower.families import family_named
 from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.copies import Copy, for_each_copy
 from dsml_flower.methods.regression.effects.column import effect_feature, levels_to_set
 from dsml_flower.methods.regression.effects.contents import Effect
 from dsml_flower.methods.regression.effects.messages import StandardisedSums
@@ -20,6 +23,9 @@ from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.options import ColumnOptions
+
+if TYPE_CHECKING:
+    from dsml_flower.methods.regression.effects.intervals import Result
 
 
 class Effects(Step):
@@ -43,34 +49,50 @@ class Effects(Step):
         return StandardisedSums, LevelCounts
 
     def run(self, sites: Federation, solved: Solved) -> Addition:
-        from dsml_flower.methods.regression.effects import means  # SciPy is slow to import.
-        from dsml_flower.methods.regression.effects.intervals import Comparison
-        from dsml_flower.methods.regression.effects.survival.risks import standardise_risks
+        return _addition(sites, solved, _standardise(sites, solved))
 
-        schema = sites.schema
-        feature = effect_feature(schema)
-        levels = levels_to_set(feature)
-        reference = _reference_of(feature, solved.solution.terms)
-        counting = partial(levels_of_few, feature=feature)
-        standardising = partial(
-            standardise_risks if schema.family.needs_time else means.standardise_means, solved=solved
-        )
-        has_few, results = sites.together([(schema, counting), (schema, standardising)])
+    def pool(self, sites: Federation, solved: Solved, copies: Sequence[Copy]) -> Addition:
+        from dsml_flower.methods.regression.imputation.pooling.effects import pool_results  # SciPy is slow to import.
 
-        effects: list[Effect] = []
-        for result in results:
-            result = result._replace(is_withheld=result.is_withheld | has_few[: len(levels)])
-            effects += Comparison(result, levels, reference, solved.solution).effects()
-        section = EffectsSection(
-            column=feature.name,
-            reference=levels[reference],
-            quantity=means.quantity_of(schema),
-            effects=effects,
-            has_sandwich=solved.solution.has_sandwich,
-            has_random_effects=solved.solution.random is not None,
-            has_own_baselines=schema.is_stratified_by_site,
-        )
-        return Addition(sections=[section], notes=_notes(section))
+        by_output = zip(*for_each_copy(sites, copies, _standardise), strict=True)
+        return _addition(sites, solved, [pool_results(results, solved.solution) for results in by_output])
+
+
+def _standardise(sites: Federation, solved: Solved) -> list["Result"]:
+    """Return the result of each output, with the levels of a few patients withheld."""
+    from dsml_flower.methods.regression.effects.means import standardise_means  # SciPy is slow to import.
+    from dsml_flower.methods.regression.effects.survival.risks import standardise_risks
+
+    schema = sites.schema
+    feature = effect_feature(schema)
+    counting = partial(levels_of_few, feature=feature)
+    standardising = partial(standardise_risks if schema.family.needs_time else standardise_means, solved=solved)
+    has_few, results = sites.together([(schema, counting), (schema, standardising)])
+    has_few = has_few[: len(levels_to_set(feature))]
+    return [result._replace(is_withheld=result.is_withheld | has_few) for result in results]
+
+
+def _addition(sites: Federation, solved: Solved, results: list["Result"]) -> Addition:
+    from dsml_flower.methods.regression.effects.intervals import Comparison  # SciPy is slow to import.
+    from dsml_flower.methods.regression.effects.means import quantity_of
+
+    schema = sites.schema
+    feature = effect_feature(schema)
+    levels = levels_to_set(feature)
+    reference = _reference_of(feature, solved.solution.terms)
+    effects: list[Effect] = []
+    for result in results:
+        effects += Comparison(result, levels, reference, solved.solution).effects()
+    section = EffectsSection(
+        column=feature.name,
+        reference=levels[reference],
+        quantity=quantity_of(schema),
+        effects=effects,
+        has_sandwich=solved.solution.has_sandwich,
+        has_random_effects=solved.solution.random is not None,
+        has_own_baselines=schema.is_stratified_by_site,
+    )
+    return Addition(sections=[section], notes=_notes(section))
 
 
 def _require_risks_by_a_time(options: ColumnOptions) -> None:

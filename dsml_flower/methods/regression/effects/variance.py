@@ -11,6 +11,7 @@ import numpy as np
 
 from dsml_flower.methods.regression.effects.messages import StandardisedSums
 from dsml_flower.methods.regression.estimates import shares_of
+from dsml_flower.methods.regression.imputation.pooling.rules import PooledVector
 from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.terms import outcome_scaling
 
@@ -23,6 +24,7 @@ class Standardised(NamedTuple):
     means: np.ndarray
     covariance: np.ndarray
     gradients: np.ndarray  # (levels, coef.size), with the columns that were not fitted
+    pooled: PooledVector | None = None  # The means over imputations, which give the df.
 
     def scaled(self, scale: float, centre: float = 0.0) -> "Standardised":
         return Standardised(centre + scale * self.means, scale**2 * self.covariance, scale * self.gradients)

@@ -63,8 +63,11 @@ class BaselineSection(Section, name="regression.BaselineHazard"):
             return [f"The shared baseline hazard was estimated on {grid}."]
         if not self.is_used:
             return []
+        whose = (
+            "all sites' patients in the first imputation" if report.settings.get("impute") else "all sites' patients"
+        )
         return [
-            "For absolute risks we estimated one baseline hazard from all sites' patients at the fitted coefficients, "
+            f"For absolute risks we estimated one baseline hazard from {whose} at the fitted coefficients, "
             f"by Breslow's method with Efron's rule for ties, on {grid}, and calibrated it to the mean risk under the "
             "sites' own baseline hazards."
         ]

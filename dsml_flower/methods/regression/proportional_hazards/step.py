@@ -1,19 +1,27 @@
 """The test of proportional hazards after a survival model's fit: one trip, or up to three under a shared baseline."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from dsml_flower.families import family_named
 from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.copies import Copy, for_each_copy
 from dsml_flower.methods.regression.hazards.shared import derivatives_over_time
+from dsml_flower.methods.regression.imputation.pooling.hazards import common_periods, pool_examined
 from dsml_flower.methods.regression.proportional_hazards import cells
 from dsml_flower.methods.regression.proportional_hazards.messages import PeriodCounts, SumTrends, TrendSums
 from dsml_flower.methods.regression.proportional_hazards.periods import MAX_COLUMNS, Periods
 from dsml_flower.methods.regression.proportional_hazards.section import ProportionalHazardsSection
-from dsml_flower.methods.regression.proportional_hazards.trends import Departure, Trends, departures, effects_over_time
+from dsml_flower.methods.regression.proportional_hazards.trends import (
+    Departure,
+    Examined,
+    Trends,
+    departures,
+    effects_over_time,
+)
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.protocol.sites import Federation
@@ -35,35 +43,65 @@ class CheckProportionalHazards(Step):
         return (PeriodCounts,) if options.baseline is not None else (PeriodCounts, TrendSums)
 
     def run(self, sites: Federation, solved: Solved) -> Addition:
-        solution = solved.solution
-        periods = solved.periods
-        if not solution.columns:
-            return Addition()
-        if periods is None:
-            return _untested(_why_no_periods(sites, solved))
-        terms = sites.design.model_terms
-        withheld = [name_of(term) for term, depth in zip(terms, periods.depths, strict=True) if depth is None]
-        if len(withheld) == len(terms):
-            return _untested("a level has too few events (min-group-rows)")
+        untested = _if_untestable(sites, solved)
+        if untested is not None:
+            return untested
+        return _addition(sites, solved, _examine(sites, solved))
 
-        if sites.schema.is_stratified_by_site:
-            trends = _within_sites(sites, solved, periods)
-        else:
-            trends = _under_a_shared_baseline(sites, solved, periods)
-        tested = list(departures(trends, solution, periods))
-        if not tested:
-            return _untested("no term has an estimate that could change with time")
-        options = sites.schema.options
-        section = ProportionalHazardsSection(
-            tests=[departure.test for departure in tested],
-            effects=list(effects_over_time(trends, solution, periods)),
-            withheld=withheld,
-            time=options.time or "",
-            ratio_name=sites.schema.family.ratio_name or "",
-            errors_are_robust=solution.has_sandwich,
-            has_clusters_or_weights=solution.has_sandwich and (options.group or options.weights) is not None,
-        )
-        return Addition(sections=[section], notes=_notes(withheld), warnings=_warnings(tested, sites))
+    def pool(self, sites: Federation, solved: Solved, copies: Sequence[Copy]) -> Addition:
+        """Test every imputation, each term in the periods that all of them allow."""
+        periods = common_periods([copy.solved.periods for copy in copies])
+        solved = solved._replace(periods=periods[0])
+        untested = _if_untestable(sites, solved)
+        if untested is not None:
+            return untested
+        copies = [
+            copy._replace(solved=copy.solved._replace(periods=of_copy))
+            for copy, of_copy in zip(copies, periods, strict=True)
+        ]
+        return _addition(sites, solved, pool_examined(for_each_copy(sites, copies, _examine)))
+
+
+def _if_untestable(sites: Federation, solved: Solved) -> Addition | None:
+    """Return what is said in place of the test, or None if there can be one."""
+    if not solved.solution.columns:
+        return Addition()
+    if solved.periods is None:
+        return _untested(_why_no_periods(sites, solved))
+    if all(depth is None for depth in solved.periods.depths):
+        return _untested("a level has too few events (min-group-rows)")
+    return None
+
+
+def _examine(sites: Federation, solved: Solved) -> Examined:
+    periods = solved.periods
+    assert periods is not None
+    if sites.schema.is_stratified_by_site:
+        trends = _within_sites(sites, solved, periods)
+    else:
+        trends = _under_a_shared_baseline(sites, solved, periods)
+    tested = list(departures(trends, solved.solution, periods))
+    return Examined(tested, list(effects_over_time(trends, solved.solution, periods)) if tested else [])
+
+
+def _addition(sites: Federation, solved: Solved, examined: Examined) -> Addition:
+    assert solved.periods is not None
+    if not examined.departures:
+        return _untested("no term has an estimate that could change with time")
+    depths = zip(sites.design.model_terms, solved.periods.depths, strict=True)
+    withheld = [name_of(term) for term, depth in depths if depth is None]
+    options = sites.schema.options
+    has_sandwich = solved.solution.has_sandwich
+    section = ProportionalHazardsSection(
+        tests=[departure.test for departure in examined.departures],
+        effects=examined.effects,
+        withheld=withheld,
+        time=options.time or "",
+        ratio_name=sites.schema.family.ratio_name or "",
+        errors_are_robust=has_sandwich,
+        has_clusters_or_weights=has_sandwich and (options.group or options.weights) is not None,
+    )
+    return Addition(sections=[section], notes=_notes(withheld), warnings=_warnings(examined.departures, sites))
 
 
 def _why_no_periods(sites: Federation, solved: Solved) -> str:

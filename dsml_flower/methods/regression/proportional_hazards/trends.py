@@ -22,7 +22,7 @@ from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.tables.formula.structure import Term, name_of
 
 _NO_INFORMATION = 1e-8  # A trend with no more than this share of its information left is part of the model already.
-_Z_95 = 1.959963984540054
+Z_95 = 1.959963984540054
 
 
 class Trends(NamedTuple):
@@ -40,8 +40,14 @@ class Departure(NamedTuple):
     """How far a term is from proportional hazards."""
 
     test: HazardsTest
-    cautious_p_value: float  # With the statistic divided by the design effect of any robust errors.
+    cautious_p_value: float  # With the statistic divided by the design effect of any robust errors,
+    design_effect: float  # which is at least 1.
     drift: float  # The most that a log hazard ratio, by level or by SD, moves over the follow-up.
+
+
+class Examined(NamedTuple):
+    departures: list[Departure]  # of each term that has a test, and then of all
+    effects: list[EffectOverTime]
 
 
 def departures(trends: Trends, solution: Solution, periods: Periods) -> Iterator[Departure]:
@@ -71,9 +77,11 @@ def departures(trends: Trends, solution: Solution, periods: Periods) -> Iterator
         statistic = max(float(slopes @ score[places]), 0.0)
         df = int(is_informed.sum())
         inflation = solution.minimum.covariance.diagonal()[places] / solution.by_model.diagonal()[places]
+        design_effect = max(float(inflation.mean()), 1.0)
         yield Departure(
             HazardsTest(name, statistic, df, float(special.chdtrc(df, statistic))),
-            cautious_p_value=float(special.chdtrc(df, statistic / max(inflation.mean(), 1.0))),
+            cautious_p_value=float(special.chdtrc(df, statistic / design_effect)),
+            design_effect=design_effect,
             drift=float(np.abs(slopes).max() * periods.curve.falls.sum()),
         )
 
@@ -109,7 +117,7 @@ def effects_over_time(trends: Trends, solution: Solution, periods: Periods) -> I
         shown = []
         for start, end, share, shift in zip(*at_depth[depth_of[line.term] or 0], strict=True):
             estimate = float(value + contrast @ shift)
-            margin = float(_Z_95 * error / np.sqrt(share))
+            margin = float(Z_95 * error / np.sqrt(share))
             shown.append(PeriodEffect(float(start), float(end), estimate, estimate - margin, estimate + margin))
         if len(shown) > 1:
             yield EffectOverTime(line.name, changed.get(line.column, line.reference), float(value), shown)

@@ -3,12 +3,16 @@
 It sets the fitted model against one in which a term, or every term, has its own coefficients at each threshold.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from dsml_flower.families import family_named
 from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.copies import Copy, for_each_copy
+from dsml_flower.methods.regression.imputation.pooling.rules import pool_tests
 from dsml_flower.methods.regression.proportional_odds.messages import SumByThreshold, ThresholdSums
 from dsml_flower.methods.regression.proportional_odds.section import ALL_TERMS, OddsTest, ProportionalOddsSection
 from dsml_flower.methods.regression.solution import Solution
@@ -68,6 +72,21 @@ class CheckProportionalOdds(Step):
             return _untested("no term has an estimate")
         section = ProportionalOddsSection(tests, is_divided=solution.has_sandwich)
         return Addition(sections=[section], warnings=_warnings(tests))
+
+    def pool(self, sites: Federation, solved: Solved, copies: Sequence[Copy]) -> Addition:
+        """Pool the tests that every imputation has."""
+        by_copy = []
+        for addition in for_each_copy(sites, copies, self.run):
+            if not addition.sections:
+                return addition
+            section = cast(ProportionalOddsSection, addition.sections[0])
+            by_copy.append({test.term: test for test in section.tests})
+        tests = []
+        for term in by_copy[0]:
+            if all(term in copy for copy in by_copy):
+                df = max(copy[term].df for copy in by_copy)
+                tests.append(OddsTest(term, *pool_tests([copy[term].statistic for copy in by_copy], df)))
+        return Addition(sections=[replace(section, tests=tests)], warnings=_warnings(tests))
 
 
 def _untested(reason: str) -> Addition:

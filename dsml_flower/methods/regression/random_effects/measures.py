@@ -86,7 +86,7 @@ def degrees_of_freedom(solution: Solution, random: RandomEffects) -> dict[str, f
         return None
     estimates = estimated(solution)
     lines = zip(estimates.lines, estimates.contrasts, estimates.errors, strict=True)
-    return {line.name: random.df.of(contrast) for line, contrast, error in lines if error > 0}
+    return {line.name: solution.df_of(contrast) or math.inf for line, contrast, error in lines if error > 0}
 
 
 def prediction_intervals(

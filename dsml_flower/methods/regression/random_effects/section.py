@@ -15,6 +15,8 @@ from dsml_flower.report.section import Place, Section
 from dsml_flower.support.text import counted, quoted
 from dsml_flower.tables.formula.random_design import RANDOM_INTERCEPT
 
+_OWN_DF = "Tests and intervals of the fixed effects had Satterthwaite's degrees of freedom."
+_POOLED_DF = "The complete-data degrees of freedom of the fixed effects were Satterthwaite's."
 _ICC_SCALES = {
     "outcome": "",
     "latent": "on the latent scale, where a row's own variance is π²/3",
@@ -37,7 +39,7 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
         yield self._table("")
         yield Paragraph(" ".join(self._findings()))
         yield Paragraph(self._meaning())
-        if self.model.reml:
+        if self.model.reml and not report.settings.get("impute"):
             yield Paragraph(
                 "The log-likelihood, deviance and AIC are REML's, and compare only models with the same fixed terms."
             )
@@ -68,6 +70,7 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
 
     def methods_sentences(self, report: Report) -> list[str]:
         model = self.model
+        is_pooled = bool(report.settings.get("impute"))
         parts = [f"{self._effects_of(groups)} for each of {groups_in_words(groups)}" for groups in model.groups]
         correlated = ", with unstructured covariance" if model.correlations else ""
         sentences = [f"The model had {joined(parts)}, normally distributed{correlated}."]
@@ -83,7 +86,9 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
                 "the variance of a group's intercept was multiplied by its band's mean size over its own."
             )
         if model.df is not None:
-            sentences.append("Tests and intervals of the fixed effects had Satterthwaite's degrees of freedom.")
+            sentences.append(_POOLED_DF if is_pooled else _OWN_DF)
+        if is_pooled:
+            sentences.append("The variances of the random effects were averaged over the imputations.")
         if any(spread.ci_low is not None for spread in self.spreads):
             sentences.append("The intervals of the standard deviations were from an approximate profile likelihood.")
         if _ICC_SCALES[model.icc_scale]:

@@ -1,8 +1,10 @@
 """What is done before and after the solution of a mixed model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.copies import Copy, for_each_copy
+from dsml_flower.methods.regression.imputation.pooling.random_effects import pool_site_effects
 from dsml_flower.methods.regression.mixed.cautions import on_approximation, on_overdispersion
 from dsml_flower.methods.regression.mixed.results import RandomEffects
 from dsml_flower.methods.regression.mixed.site_differences import on_sites
@@ -10,7 +12,7 @@ from dsml_flower.methods.regression.random_effects.census import require_suited_
 from dsml_flower.methods.regression.random_effects.contents import Groups, MixedModel, SiteEffect
 from dsml_flower.methods.regression.random_effects.messages import GroupCounts, SiteEffects
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection, groups_in_words
-from dsml_flower.methods.regression.random_effects.site_effects import with_site_effects
+from dsml_flower.methods.regression.random_effects.site_effects import are_asked_for, ask_for_effects, with_site_effects
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.protocol.sites import Federation
@@ -34,27 +36,36 @@ class RandomEffectsStep(Step):
         return (GroupCounts,)  # The method adds those of ⟦by_site⟧, which is its own setting.
 
     def run(self, sites: Federation, solved: Solved) -> Addition:
-        random = solved.solution.random
-        if random is None:  # Only ⟦against⟧ has random terms.
-            return Addition()
-        addition = Addition()
+        return _addition(sites, solved, ask_for_effects(sites, solved) if are_asked_for(sites, solved) else None)
+
+    def pool(self, sites: Federation, solved: Solved, copies: Sequence[Copy]) -> Addition:
         shown = None
-        if sites.design.random[0].column is None:
-            addition.predictor, shown = with_site_effects(sites, solved, random)
-        if sites.delivered:
-            section = _section(sites, solved, random, shown)
-            addition.sections = [section]
-            addition.notes = list(_notes(section.model))
-            addition.warnings = [
-                _on_few_groups(groups) for groups in section.model.groups if groups.groups < _FEW_GROUPS
-            ]
-            if len(sites.names) > 1 and sites.design.random[0].column is not None:
-                notes, warnings = on_sites(solved.solution, solved.plain, len(sites.names))
-                addition.notes += notes
-                addition.warnings += warnings
-            addition.warnings += on_approximation(solved.solution, random)
-            addition.warnings += on_overdispersion(solved.solution, random)
+        if are_asked_for(sites, solved):
+            shown = pool_site_effects(for_each_copy(sites, copies, ask_for_effects))
+        return _addition(sites, solved, shown)
+
+
+def _addition(sites: Federation, solved: Solved, shown: dict[str, SiteEffects] | None) -> Addition:
+    """`shown` has the sites' own effects, or is None if they were not asked for."""
+    random = solved.solution.random
+    if random is None:  # Only ⟦against⟧ has random terms.
+        return Addition()
+    addition = Addition()
+    if sites.design.random[0].column is None:
+        addition.predictor = with_site_effects(sites, solved, shown)
+    if not sites.delivered:
         return addition
+    section = _section(sites, solved, random, shown)
+    addition.sections = [section]
+    addition.notes = list(_notes(section.model))
+    addition.warnings = [_on_few_groups(groups) for groups in section.model.groups if groups.groups < _FEW_GROUPS]
+    if len(sites.names) > 1 and sites.design.random[0].column is not None:
+        notes, warnings = on_sites(solved.solution, solved.plain, len(sites.names))
+        addition.notes += notes
+        addition.warnings += warnings
+    addition.warnings += on_approximation(solved.solution, random)
+    addition.warnings += on_overdispersion(solved.solution, random)
+    return addition
 
 
 def _section(

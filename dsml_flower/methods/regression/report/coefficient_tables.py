@@ -27,6 +27,7 @@ class Line(NamedTuple):
     units: int
     fits: dict[str, Figures]  # POOLED, and any of WITHIN_SITES and UNADJUSTED
     is_intercept: bool
+    fmi: float | None = None  # the fraction of missing information, of the POOLED fit
 
 
 def is_intercept(term: Coefficient) -> bool:
@@ -79,7 +80,7 @@ def line_of(term: Coefficient) -> Line:
         name += f" (per {units:,})"
     given = {POOLED: term.figures, WITHIN_SITES: term.within_sites, UNADJUSTED: term.unadjusted}
     fits = {fit: ratios.for_units(figures, units) for fit, figures in given.items() if figures is not None}
-    return Line(name, units, fits, is_intercept(term))
+    return Line(name, units, fits, is_intercept(term), term.fmi)
 
 
 def lines_of(terms: Sequence[Coefficient]) -> list[Line]:
@@ -131,7 +132,7 @@ def table(
     """Return a row for each line, with the `fits` side by side.
 
     errors: whether the first fit has its estimate and standard error.
-    all_p: whether each fit has its p-value, or only the first.
+    all_p: whether each fit has its p-value, or only the first. Without it there is no room for the FMI either.
     """
     of_ratios = has_ratios(family)
     first_fit, *other_fits = fits
@@ -140,7 +141,7 @@ def table(
         first_name = family_named(family).ratio_name or "estimate"
     n_other_cells = 3 if all_p else 2
 
-    def row(name: str, cells_by_fit: list[list[str]], estimate: str, error: str) -> list[str]:
+    def row(name: str, cells_by_fit: list[list[str]], estimate: str, error: str, fmi: str) -> list[str]:
         """Lay out a row, or the header, from each fit's effect, interval and p-value."""
         size, interval, p = cells_by_fit[0]
         if not errors:
@@ -149,15 +150,18 @@ def table(
             cells = [name, estimate, error, size, interval, p]
         else:  # The difference is the estimate itself.
             cells = [name, size, error, interval, p]
+        cells.append(fmi)
         for other_cells in cells_by_fit[1:]:
             cells += other_cells[:n_other_cells]
         return cells
 
-    header = row("term", [[name, "95% CI", "p"] for name in (first_name, *other_fits)], "estimate", "std error")
+    header = row("term", [[name, "95% CI", "p"] for name in (first_name, *other_fits)], "estimate", "std error", "FMI")
     rows = []
     for line in lines:
         cells_by_fit = [_cells_of_fit(line, fit, family, show) for fit in fits]
-        rows.append(row(line.name, cells_by_fit, *_estimate_and_error(line.fits.get(first_fit, Figures()))))
+        estimate, error = _estimate_and_error(line.fits.get(first_fit, Figures()))
+        fmi = f"{line.fmi:.2f}" if line.fmi is not None and first_fit == POOLED and all_p else ""
+        rows.append(row(line.name, cells_by_fit, estimate, error, fmi))
     return _without_empty_errors(Grid(header, rows))
 
 
@@ -166,7 +170,7 @@ def _without_empty_errors(grid: Grid) -> Grid:
     kept = [
         column
         for column, name in enumerate(grid.header)
-        if name not in ("std error", "95% CI", "p") or any(row[column] for row in grid.rows)
+        if name not in ("std error", "95% CI", "p", "FMI") or any(row[column] for row in grid.rows)
     ]
     return Grid([grid.header[column] for column in kept], [[row[column] for column in kept] for row in grid.rows])
 

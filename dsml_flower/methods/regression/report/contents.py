@@ -37,6 +37,10 @@ class Coefficient(NamedTuple):
     differs_within_sites: bool = False  # by enough to change a conclusion
     units: int = 1  # The terminal and the page give the ratio for so many units of the column.
     withheld: bool = False  # It is a site's intercept, which that site's policy withholds.
+    # These three are given only under ⟦impute⟧.
+    fmi: float | None = None  # the fraction of missing information
+    df: float | None = None  # Barnard and Rubin's
+    monte_carlo_error: float | None = None  # of the estimate
 
     @property
     def figures(self) -> Figures:
@@ -58,10 +62,10 @@ class WaldTest(NamedTuple):
 
 
 class LikelihoodRatio(NamedTuple):
-    """The test of the model against another, nested one."""
+    """The test of the model against another, nested one. Over imputations it is Wald's, and may not be estimable."""
 
     against: str
-    statistic: float
+    statistic: float | None
     df: int
     p_value: float | None
     log_likelihood: float | None  # of that other model
@@ -122,7 +126,7 @@ class Estimates(NamedTuple):
     family: str
     errors: Literal["model", "robust", "clustered"]
     log_likelihood: float | None  # None if the family does not supply it.
-    deviance: float
+    deviance: float | None  # None, like the log-likelihood and the AIC, if the fit is pooled over imputations
     aic: float | None
     parameters: int
     dispersion: float | None
@@ -136,3 +140,4 @@ class Estimates(NamedTuple):
     intervals: Literal["wald", "profile", "none"] = "wald"  # The lasso has none.
     sampling_weights: bool = False  # or else any weights are frequencies
     conditional_sites: int = 0  # the sites with a conditional likelihood, in the model or its adjustment for site
+    imputations: int = 0  # over which all figures are pooled

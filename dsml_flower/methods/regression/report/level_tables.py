@@ -170,6 +170,8 @@ def footnote(report: Report, estimates: Estimates) -> list[str]:
         sentences.append(f"Under the sites' policy, the counts are rounded {rounding(estimates)}.")
     if any(count.withheld for count in counts.levels):
         sentences.append("Events are withheld where they would show a few patients, or cover for that.")
+    if estimates.imputations:
+        sentences.append("The counts are of observed values: a patient whose value was imputed is at no level.")
     if counts.ignores_weights:
         sentences.append("The counts are unweighted.")
     if report.groups and family_named(estimates.family).outcome_kind != "count" and _has_events(estimates):

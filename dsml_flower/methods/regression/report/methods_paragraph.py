@@ -6,7 +6,7 @@ from importlib.metadata import version
 from dsml_flower.families import family_named
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
 from dsml_flower.methods.regression.report import site_estimates
-from dsml_flower.methods.regression.report.coefficient_tables import differing, measure
+from dsml_flower.methods.regression.report.coefficient_tables import differing, is_intercept, measure
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.report.level_tables import rounding
 from dsml_flower.methods.regression.report.words import is_adjusted_for_site, not_adjustable
@@ -20,6 +20,8 @@ from dsml_flower.tables.names import column_key
 from dsml_flower.tables.rows.earlier_rows import result_in
 from dsml_flower.tables.typing.recodes import parse_recodes
 
+_POOLED_WALD_TEST = "the pooled Wald test D1 (Li, Raghunathan and Rubin), with Reiter's degrees of freedom"
+
 
 def methods(report: Report, estimates: Estimates) -> str:
     parts = (
@@ -28,6 +30,7 @@ def methods(report: Report, estimates: Estimates) -> str:
         _records,
         _codings,
         _splines,
+        _pooling,
         _errors,
         _tests,
         _adjustment_for_site,
@@ -151,6 +154,19 @@ def _splines(report: Report, estimates: Estimates) -> Iterator[str]:
         yield f"We modelled {curve.column} by a natural cubic spline with knots at {knots}."
 
 
+def _pooling(report: Report, estimates: Estimates) -> Iterator[str]:
+    if not estimates.imputations:
+        return
+    fitted = f"We fitted the model to each of {estimates.imputations} imputed data sets"
+    if estimates.intervals == "none":
+        yield f"{fitted}, and averaged the coefficients."
+        return
+    yield f"{fitted}, and pooled the estimates by Rubin's rules, with Barnard and Rubin's degrees of freedom."
+    fractions = [term.fmi for term in estimates.coefficients if term.fmi is not None and not is_intercept(term)]
+    if fractions:
+        yield f"The largest fraction of missing information was {max(fractions):.2f}."
+
+
 def _errors(report: Report, estimates: Estimates) -> Iterator[str]:
     family = family_named(estimates.family)
     if estimates.intervals == "none":
@@ -167,7 +183,8 @@ def _errors(report: Report, estimates: Estimates) -> Iterator[str]:
         "robust": "robust (sandwich)",
         "clustered": f"robust (sandwich), clustered by {report.settings.get('group')}",
     }
-    kind = "t-based" if family.estimates_dispersion and estimates.errors == "model" else "Wald"
+    estimates_variance = family.estimates_dispersion and estimates.errors == "model"
+    kind = "t-based" if estimates_variance or estimates.imputations else "Wald"
     yield (
         f"Standard errors were {errors[estimates.errors]}, and we give {measure(family.name)}s "
         f"with 95% {kind} intervals."
@@ -177,9 +194,12 @@ def _errors(report: Report, estimates: Estimates) -> Iterator[str]:
 
 
 def _tests(report: Report, estimates: Estimates) -> Iterator[str]:
+    wald_test = _POOLED_WALD_TEST if estimates.imputations else "a Wald test"
     if any(test.df > 1 for test in estimates.wald_tests):
-        yield "Each term of several coefficients was tested as a whole by a Wald test."
-    if estimates.likelihood_ratio:
+        yield f"Each term of several coefficients was tested as a whole by {wald_test}."
+    if estimates.likelihood_ratio and estimates.imputations:
+        yield f"The model was compared with {estimates.likelihood_ratio.against} by {wald_test}."
+    elif estimates.likelihood_ratio:
         yield (
             f"The model was compared with {estimates.likelihood_ratio.against} by a likelihood-ratio test on the same "
             "records."

@@ -13,6 +13,7 @@ Keys = dict[str, Any]
 
 _ONLY_IF_ASKED_FOR = ("likelihood_ratio", "by_site", "heterogeneity")
 _OTHER_FITS = ("unadjusted", "within_sites")
+_OF_IMPUTATIONS = ("fmi", "df", "monte_carlo_error")
 
 
 def as_keys(estimates: Estimates) -> Keys:
@@ -26,6 +27,8 @@ def as_keys(estimates: Estimates) -> Keys:
     for name in _ONLY_IF_ASKED_FOR:
         if getattr(estimates, name) is None:
             del keys[name]
+    if not estimates.imputations:
+        del keys["imputations"]
     return keys | level_tables.as_keys(estimates)
 
 
@@ -36,6 +39,8 @@ def _coefficient(term: Coefficient, family: str) -> Keys:
         del keys["unadjusted"]
     if not term.withheld:
         del keys["withheld"]
+    if term.fmi is None:
+        keys = {name: value for name, value in keys.items() if name not in _OF_IMPUTATIONS}
     for fit in _OTHER_FITS:
         if keys.get(fit) is not None:
             keys[fit] = _renamed(keys[fit]._asdict(), family)

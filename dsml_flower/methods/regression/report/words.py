@@ -8,7 +8,7 @@ from dsml_flower.methods.regression.report.coefficient_tables import (
     measure,
     shared_line,
 )
-from dsml_flower.methods.regression.report.contents import Curve, Estimates, Heterogeneity
+from dsml_flower.methods.regression.report.contents import Curve, Estimates, Heterogeneity, LikelihoodRatio, WaldTest
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import Grid, p_value, significant
 from dsml_flower.support.text import counted, listed, quoted
@@ -46,20 +46,24 @@ def _on_thresholds(has_site_intercepts: bool, has_splines: bool) -> str:
 
 def tests(estimates: Estimates, single_lines: bool = True) -> Grid:
     """Return the tests of whole terms. Those of `single_lines` only repeat the p-value of that line."""
-    rows = []
-    for test in estimates.wald_tests:
-        if single_lines or test.df > 1:
-            statistic = NOT_ESTIMABLE if test.statistic is None else significant(test.statistic)
-            rows.append([test.term, "Wald", statistic, str(test.df), p_value(test.p_value)])
+    of_terms, of_models = ("Wald (D1)", "Wald (D1)") if estimates.imputations else ("Wald", "likelihood ratio")
+    rows = [_test_row(test.term, of_terms, test) for test in estimates.wald_tests if single_lines or test.df > 1]
     ratio = estimates.likelihood_ratio
     if ratio:
-        name = f"against {ratio.against}"
-        rows.append([name, "likelihood ratio", significant(ratio.statistic), str(ratio.df), p_value(ratio.p_value)])
+        rows.append(_test_row(f"against {ratio.against}", of_models, ratio))
     return Grid(["term", "test", "chi-squared", "df", "p"], rows)
+
+
+def _test_row(name: str, kind: str, test: WaldTest | LikelihoodRatio) -> list[str]:
+    statistic = NOT_ESTIMABLE if test.statistic is None else significant(test.statistic)
+    return [name, kind, statistic, str(test.df), p_value(test.p_value)]
 
 
 def fit(estimates: Estimates) -> str:
     """Return the sentence on the goodness of fit."""
+    if estimates.imputations:
+        parameters = counted(estimates.parameters, "parameter")
+        return f"The model has {parameters}. Pooled over imputations, it has no log-likelihood, deviance or AIC."
     family = family_named(estimates.family)
     deviance = "Deviance" if estimates.log_likelihood is None else "deviance"  # It then opens the sentence.
     figures = {family.likelihood_name: estimates.log_likelihood, deviance: estimates.deviance, "AIC": estimates.aic}

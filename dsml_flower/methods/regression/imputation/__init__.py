@@ -1,0 +1,1 @@
+"""Multiple imputation: chained equations across the sites, and the pooling of the models of their imputations."""

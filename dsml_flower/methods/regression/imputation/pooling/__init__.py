@@ -1,0 +1,1 @@
+"""What follows the chains: a model of each imputation, and their pooling by Rubin's rules."""
