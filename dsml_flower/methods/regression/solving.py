@@ -38,6 +38,7 @@ from dsml_flower.tables.formula.structure import Formula, Term
 from dsml_flower.tables.schema import Schema
 
 _MAX_UNADJUSTED_TERMS = 200
+_Job = tuple[Schema, Callable[[Federation], Any]]
 
 
 class FurtherModels(NamedTuple):
@@ -100,25 +101,15 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
     bands = find_bands(sites.under(schema if further.nested is None else further.nested.joined))
     solver = _Solver(settings, n_clusters, shared_grid=shared_grid, bands=bands)
 
-    jobs: dict[str | Term, tuple[Schema, Callable[[Federation], Any]]] = {}
+    jobs: dict[str | Term, _Job] = {}
     if needs_timeline(schema, sites.delivered):
         jobs["times"] = (schema, partial(timeline_and_periods, timeline=shared_grid, settings=settings))
     if settings.site_intercepts:
         jobs["withholding sites"] = (schema, site_intercepts.sites_that_withhold)
     jobs["model"] = (schema, partial(solver.pooled_and_adjusted, adjusts=_adjusts_for_site(sites, settings)))
     jobs.update(plain_jobs(sites.under(schema), solver.totals, settings))
-    if further.nested is not None and schema.options.impute is not None:  # The test is then Wald's.
-        jobs["larger model reordered"] = (further.nested.joined, solver.pooled)
-    elif further.nested is not None:
-        # The test takes only this model's likelihood, so a trip for its sandwich would be wasted.
-        criterion = comparable(schema, further.nested.other, settings)
-        without_sandwich = _Solver(replace(settings, robust=False), n_clusters, criterion, shared_grid, bands)
-        if needs_refit(schema, settings, criterion):
-            jobs["model refitted"] = (schema, without_sandwich.pooled)
-        jobs["comparison model"] = (further.nested.other, without_sandwich.pooled)
-        if settings.robust:
-            # The sandwich of the terms that only the larger model has gives the test's design effect.
-            jobs["larger model reordered"] = (further.nested.joined, solver.pooled)
+    if further.nested is not None:
+        jobs.update(_jobs_for_a_test(schema, further.nested, solver))
     without_lasso = solver._replace(settings=replace(settings, l1=None))  # Of one term there is nothing to choose.
     for term, term_schema in further.unadjusted.items():
         jobs[term] = (term_schema, without_lasso.pooled_or_none)
@@ -148,6 +139,24 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
         periods=periods,
         plain=results.get(PLAIN_JOB),
     )
+
+
+def _jobs_for_a_test(schema: Schema, nested: Nested, solver: "_Solver") -> dict[str, _Job]:
+    """Return the fits that the test of ⟦against⟧ needs."""
+    reordered: dict[str, _Job] = {"larger model reordered": (nested.joined, solver.pooled)}
+    if schema.options.impute is not None:  # The test is then Wald's, of the terms that only the larger model has.
+        return reordered
+    settings = solver.settings
+    # The test takes only the other model's likelihood, so a trip for its sandwich would be wasted.
+    criterion = comparable(schema, nested.other, settings)
+    without_sandwich = solver._replace(settings=replace(settings, robust=False), criterion=criterion)
+    jobs: dict[str, _Job] = {}
+    if needs_refit(schema, settings, criterion):
+        jobs["model refitted"] = (schema, without_sandwich.pooled)
+    jobs["comparison model"] = (nested.other, without_sandwich.pooled)
+    if settings.robust:  # The sandwich of those terms gives the test's design effect.
+        jobs |= reordered
+    return jobs
 
 
 def _adjusts_for_site(sites: Federation, settings: FitSettings) -> bool:

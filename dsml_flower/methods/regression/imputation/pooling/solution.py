@@ -17,7 +17,7 @@ _SAME_DIRECTION = 1e-3  # Two imputations' unbounded directions are one if they 
 
 @dataclass(frozen=True, kw_only=True)
 class PooledSolution(Solution):
-    """It has no log-likelihood. Its deviance and dispersion are the imputations' means, by which cautions are judged."""
+    """It has no log-likelihood. Its deviance and dispersion are the imputations' means, for the cautions alone."""
 
     pooled: PooledVector  # of the fitted parameters
 
