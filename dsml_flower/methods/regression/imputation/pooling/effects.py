@@ -18,7 +18,7 @@ from dsml_flower.methods.regression.solution import Solution
 def pool_results(copies: Sequence[Result], solution: Solution) -> Result:
     """Pool one output. It is withheld or not estimable if it is in any imputation."""
     assert isinstance(solution, PooledSolution)
-    is_withheld = np.array([copy.is_withheld for copy in copies]).any(axis=0)
+    is_withheld = np.logical_or.reduce([copy.is_withheld for copy in copies])
     for copy in copies:
         if np.isnan(copy.standardised.means).all():
             return copy._replace(is_withheld=is_withheld)

@@ -20,23 +20,23 @@ class PooledEstimate(NamedTuple):
     estimate: float
     within: float
     between: float
-    count: int
+    n_imputations: int
     complete_df: float
 
     @property
     def std_error(self) -> float:
-        return math.sqrt(self.within + _widened(self.between, self.count))
+        return math.sqrt(self.within + _widened(self.between, self.n_imputations))
 
     @property
     def missing_share(self) -> float:
         """The share of the variance that is due to the missing values: Rubin's lambda."""
-        return _widened(self.between, self.count) / self.std_error**2 if self.between else 0.0
+        return _widened(self.between, self.n_imputations) / self.std_error**2 if self.between else 0.0
 
     @property
     def df(self) -> float:
         """Barnard and Rubin's (1999) degrees of freedom."""
         share = max(self.missing_share, _LEAST_MISSING_SHARE)
-        of_large_samples = (self.count - 1) / share**2
+        of_large_samples = (self.n_imputations - 1) / share**2
         if math.isinf(self.complete_df) or share >= 1:
             return of_large_samples
         of_observed_values = _adjusted(self.complete_df) * (1 - share)
@@ -50,7 +50,7 @@ class PooledEstimate(NamedTuple):
     @property
     def monte_carlo_error(self) -> float:
         """The SD by which the estimate would vary if the same rows were imputed afresh."""
-        return math.sqrt(self.between / self.count)
+        return math.sqrt(self.between / self.n_imputations)
 
 
 def pool_estimates(estimates: Sequence[float], errors: Sequence[float], complete_df: float) -> PooledEstimate:
@@ -66,17 +66,19 @@ class PooledVector(NamedTuple):
     mean: np.ndarray
     within: np.ndarray
     between: np.ndarray
-    count: int
+    n_imputations: int
     complete_df_of: Callable[[np.ndarray], float]  # of one contrast or several
 
     @property
     def covariance(self) -> np.ndarray:
-        return self.within + (1 + 1 / self.count) * self.between
+        return self.within + (1 + 1 / self.n_imputations) * self.between
 
     def of(self, contrast: np.ndarray) -> PooledEstimate:
         within = max(float(contrast @ self.within @ contrast), 0.0)
         between = max(float(contrast @ self.between @ contrast), 0.0)
-        return PooledEstimate(float(contrast @ self.mean), within, between, self.count, self.complete_df_of(contrast))
+        return PooledEstimate(
+            float(contrast @ self.mean), within, between, self.n_imputations, self.complete_df_of(contrast)
+        )
 
     def covariance_in_a_test(self, contrasts: np.ndarray) -> np.ndarray:
         """Return the covariance of the test D1 (Li, Raghunathan and Rubin, 1991).
@@ -90,7 +92,9 @@ class PooledVector(NamedTuple):
         contrasts = np.atleast_2d(contrasts)
         if len(contrasts) == 1:
             return self.of(contrasts[0]).df
-        return _df_of_d1(len(contrasts), self.count, self._mean_increase(contrasts), self.complete_df_of(contrasts))
+        return _df_of_d1(
+            len(contrasts), self.n_imputations, self._mean_increase(contrasts), self.complete_df_of(contrasts)
+        )
 
     def _mean_increase(self, contrasts: np.ndarray) -> float:
         """Return by what share the missing values raise the contrasts' variances, on average."""
@@ -98,7 +102,7 @@ class PooledVector(NamedTuple):
         standardised = contrasts / np.where(errors > 0, errors, 1)[:, None]
         precision = np.linalg.pinv(standardised @ self.within @ standardised.T, hermitian=True)
         mean_ratio = float(np.trace(precision @ standardised @ self.between @ standardised.T)) / len(contrasts)
-        return _widened(max(mean_ratio, 0.0), self.count)
+        return _widened(max(mean_ratio, 0.0), self.n_imputations)
 
 
 def pool_vectors(
