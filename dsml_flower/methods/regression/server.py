@@ -183,7 +183,7 @@ class Regression(RegressionSettings, StandardMethod):
             notes=[*inferred.notes, *notes_on_levels(level_counts)],
             warnings=list(inferred.warnings),
         )
-        run_steps(steps, sites, solved, fit)
+        run_steps(steps, sites, solved, [copy], fit)
         if sites.delivered:
             fit.sections.append(equation_of(cast(Linear, fit.predictor), sites.schema, solved))
         return fit
