@@ -229,8 +229,12 @@ def _beyond(needs: Needs, options: ColumnOptions) -> str | None:
         return "⟦weights⟧"
     if options.class_weight is not None and not needs.takes_weights:
         return "⟦class_weight⟧"
-    if needs.takes_any_formula:
-        return None
+    if options.impute is not None and not needs.imputes:
+        return "⟦impute⟧"
+    return None if needs.takes_any_formula else _beyond_a_plain_formula(options)
+
+
+def _beyond_a_plain_formula(options: ColumnOptions) -> str | None:
     if options.against is not None:
         return "⟦against⟧"
     if options.effect is not None:

@@ -25,6 +25,7 @@ class Needs:
     families: tuple[str, ...] | None = None  # By name. None stands for those that any classifier suits.
     takes_weights: bool = False  # Its handlers heed `rows.weights`.
     takes_any_formula: bool = False  # Also one without an intercept, and a second one to test against.
+    imputes: bool = False  # It fills missing values by multiple imputation, if the study asks for that.
 
     # What its model is.
     gives_probabilities: bool = True

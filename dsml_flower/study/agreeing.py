@@ -133,6 +133,8 @@ class ColumnAgreement:
 
 def _with_levels_for_gaps(schema: Schema) -> Schema:
     """Give every category a level for missing values, since names do not tell which have any."""
+    if schema.options.impute is not None:  # Its gaps take the other levels.
+        return schema
     features = tuple(replace(feature, missing_level=feature.levels is not None) for feature in schema.design.features)
     return replace(schema, design=replace(schema.design, features=features))
 

@@ -19,6 +19,8 @@ _FAR_COMMONER = 2  # times as many rows as the other class
 
 def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[Notice]:
     """Return the note on what became of missing values. `mean` names what a missing number takes."""
+    if study.impute is not None:  # The imputation has its own sections.
+        return []
     if study.column_options().complete_cases:
         return [
             Notice.general(

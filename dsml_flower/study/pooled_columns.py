@@ -133,4 +133,5 @@ class PooledColumns:
             has_other_level = True
         if not levels:
             return None
-        return replace(feature, levels=levels, other_level=has_other_level, missing_level=has_gaps)
+        has_missing_level = has_gaps and self.schema.options.impute is None
+        return replace(feature, levels=levels, other_level=has_other_level, missing_level=has_missing_level)

@@ -148,12 +148,13 @@ class _Pooling:
 
         schema, class_rows = self._with_counted_classes()
         agreements = {}
-        for fold, design in zip((None, *self.sites.header.split.folds), designs, strict=True):
+        for job, (fold, design) in enumerate(zip((None, *self.sites.header.split.folds), designs, strict=True)):
             agreements[fold] = replace(
                 draft,
                 schema=replace(schema, design=design),
                 warnings=_warnings_that_remain(draft, class_rows[FULL_FIT], self.total.rows),
                 notes=draft.notes + notes,
+                observed=self._shares_observed(job),
             )
         sites_needed = max(offer.sites_needed for offer in self.offers.values())
         return Pool(
@@ -171,6 +172,11 @@ class _Pooling:
             held_by_few_sites=self._held_by_few(set() if self.within_sites else varying),
             thin=thin,
         )
+
+    def _shares_observed(self, job: int) -> dict[str, float]:
+        """Return, by column, the share of a job's rows that have a value."""
+        shares = self.total.present[job] / max(self._rows_by_job()[job], 1)
+        return {feature.name: float(share) for feature, share in zip(self.schema.design.features, shares, strict=True)}
 
     def _sizes_and_limits(self) -> tuple[tuple[Sizes, Policy], ...]:
         """Return each site's limits, with its own sizes or, if it tells none, those of the total."""

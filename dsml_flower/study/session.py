@@ -28,6 +28,7 @@ from dsml_flower.study.turns import sites_in_turn
 from dsml_flower.study.weights import scaling_needs_weights, with_weighted_moments
 from dsml_flower.support.notices import Notice
 from dsml_flower.tables.formula.specification import specified, splines_of
+from dsml_flower.tables.observed import scaled_by_observed_values, with_filling_noted
 from dsml_flower.tables.rows.splitting import Folds
 from dsml_flower.tables.schema import Schema
 
@@ -87,10 +88,13 @@ class Session:
             schemas = self.run([SitesJob(with_weighted_moments, held_of(key)) for key in state.agreements])
             for agreement, schema in zip(state.agreements.values(), schemas, strict=True):
                 agreement.schema = schema
+        for agreement in state.agreements.values():
+            agreement.schema = scaled_by_observed_values(agreement.settled(), agreement.observed)
         sites = self.sites()
         knots = knots_of(sites, splines_of(sites.schema))  # They are those of all rows, and use no outcome.
         for key, agreement in state.agreements.items():
-            state.schemas[key] = in_fold(key, partial(specified, agreement.settled(), knots))
+            schema = in_fold(key, partial(specified, agreement.settled(), knots))
+            state.schemas[key] = with_filling_noted(schema, agreement.observed) if preparation.fits_a_model else schema
 
         if preparation.fits_a_model and state.pool is not None and self.header.options.formula:
             counting = partial(count_terms, needs=self._needs, pool=state.pool)

@@ -172,9 +172,10 @@ def _typed(
     columns, problems = _type_features(features, sheet, typing, marks)
 
     rows_left_out: dict[str, Any] = sheet.rows_left_out
+    absent = [name for name in options.named_columns() if column_key(name) not in sheet.keys]
     origin = replace(
         origin,
-        absent_columns=tuple(name for name in options.named_columns() if column_key(name) not in sheet.keys),
+        absent_columns=tuple(dict.fromkeys([*absent, *sheet.lacking])),
         group=options.group,
         condition=selection.columns,
         declared_levels=_declared_levels([*features.values(), sheet.label]),

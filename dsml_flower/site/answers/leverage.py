@@ -55,20 +55,25 @@ from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.compared_sets import NOT_COMPARED, compared_sets, has_compared_sets
+from dsml_flower.tables.gaps import with_first_levels
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
 
 def matrix_of(rows: Rows) -> Matrix:
     """Return the training rows' model matrix, in which a column with too few values counts as missing."""
-    return rows.keep("matrix", lambda: Matrix.of(rows.design, without_thin_columns(rows.training, rows.min_cell)))
+    return rows.keep("matrix", lambda: Matrix.of(rows.design, _summed_table(rows)))
+
+
+def _summed_table(rows: Rows) -> Table:
+    """Return the training rows as X'X takes them, also before their gaps are imputed."""
+    return with_first_levels(without_thin_columns(rows.training, rows.min_cell), rows.schema)
 
 
 def model_rows(rows: Rows, schema: Schema | None = None) -> ModelRows:
     """Return the training rows' matrix, weights and patients, for the header's schema or for another."""
     schema = as_published(schema or rows.schema)
-    table = without_thin_columns(rows.training, rows.min_cell)
-    return _model_rows_of(table, schema, matrix_of(rows) if schema == rows.schema else None)
+    return _model_rows_of(_summed_table(rows), schema, matrix_of(rows) if schema == rows.schema else None)
 
 
 def _model_rows_of(table: Table, schema: Schema, X: Matrix | None = None) -> ModelRows:

@@ -14,6 +14,7 @@ from dsml_flower.support.text import nearest, printable, quoted
 from dsml_flower.tables.agreement.classes import ClassMerge
 from dsml_flower.tables.agreement.conditions import condition_problems
 from dsml_flower.tables.agreement.features import FeatureMerge
+from dsml_flower.tables.agreement.lacking_columns import check_lacking_columns
 from dsml_flower.tables.agreement.levels import LevelMerge
 from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import ColumnSummary, Summary
@@ -79,6 +80,7 @@ class _Merge:
         order = self._name_array_columns()
         by_key = self._columns_by_key()
         self._check_named_columns(by_key)
+        check_lacking_columns(by_key, self.summaries, self.options, result)
         self._check_named_values()
         self._compare_sites()
         origins = {site: summary.origin for site, summary in self.summaries.items()}

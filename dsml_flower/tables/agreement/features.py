@@ -51,10 +51,10 @@ class FeatureMerge:
         text = _of_kind(by_site, "category")
         empty = _of_kind(by_site, "empty")
         lacking = [site for site in self.summaries if site not in by_site]
-        if lacking:
+        if lacking and not self.options.allows_lacking_columns:
             self.result.add_problem(
                 f"{about} is at {sites_named(by_site)} but not at {sites_named(lacking)}. Give it one name "
-                "everywhere, or leave it out with ⟦drop⟧."
+                "everywhere, or leave it out with ⟦drop⟧. A regression can impute it there, with ⟦impute=20⟧."
             )
         if numeric and text:
             self.result.add_problem(
@@ -73,12 +73,16 @@ class FeatureMerge:
             )
         elif feature is None:
             self.result.notes.append(Notice.general(f"{about} was left out: no site has enough values of it."))
-        elif empty and self.options.imputes_gaps:
+        elif empty and self.options.imputes_gaps and self.options.impute is None:
             taken = "take the other sites' mean" if numeric else "count as the level '(missing)'"
             self.result.notes.append(
                 Notice.about(empty, f"{about} is wholly missing at {sites_named(empty)}, whose rows {taken}.")
             )
+        self.result.observed[name] = self._share_observed(by_site)
         return feature
+
+    def _share_observed(self, by_site: dict[str, ColumnSummary]) -> float:
+        return sum(column.present for column in by_site.values()) / max(self.n_rows, 1)
 
     def _number(self, name: str, by_site: dict[str, ColumnSummary]) -> Feature | None:
         """Pool the sites' means and sums of squares, or return None if no site gave any."""
@@ -121,11 +125,14 @@ class FeatureMerge:
             levels = with_the_other_answer(levels)
         if not levels:
             return None
+        has_gaps = len(by_site) < len(self.summaries) or any(
+            column.present < self.summaries[site].rows for site, column in by_site.items()
+        )
         return Feature(
             name=name,
             levels=self.levels.as_declared(name, levels),
             other_level=has_unnamed,
-            missing_level=any(column.present < self.summaries[site].rows for site, column in by_site.items()),
+            missing_level=has_gaps and self.options.impute is None,
         )
 
 

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dsml_flower.tables.feature import Feature
+from dsml_flower.tables.gaps import imputable
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.outcome import events_in
 from dsml_flower.tables.schema import Schema
@@ -38,6 +39,7 @@ def summed_features(schema: Schema) -> list[Feature]:
     design = schema.design
     roles = [options.entry, options.exposure, options.weights, None if options.has_classes else schema.outcome.column]
     names = [feature.name for feature in design.predictors] + list(options.formulas().strata)
+    names += [feature.name for feature in imputable(schema)]  # The chains sum these, auxiliary ones too.
     wanted = {column_key(name) for name in (*names, *roles) if name}
     if options.time is not None:
         wanted.discard(column_key(options.time))

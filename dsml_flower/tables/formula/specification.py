@@ -37,7 +37,7 @@ def formulas_of(agreed: Schema) -> Formulas:
         return named
     computed = [name for name, variable in named.variables.items() if name != variable.source.value]
     taken = [*options.roles().values(), options.label, options.site_column, agreed.outcome.column, *computed]
-    taken += named.strata_columns()
+    taken += [*named.strata_columns(), *options.only_for_imputation()]
     taken_keys = {column_key(name) for name in taken if name is not None}
     others = [feature.name for feature in agreed.design.features if column_key(feature.name) not in taken_keys]
     if not others:
@@ -76,14 +76,14 @@ def _with_model(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None) -
     role_columns = list(options.roles().values())
     if not options.has_classes:
         role_columns.append(agreed.outcome.column)
-    if not (role_columns or options.formula):  # Every feature is a predictor, which is a design's default.
-        return agreed
+    if not (role_columns or options.formula or options.only_for_imputation()):
+        return agreed  # Every feature is a predictor, which is a design's default.
     for name in role_columns:
         _as_agreed(Factor(name), agreed.design)  # It refuses a column that has no feature.
     features = _features_with_sources(agreed)
     knots_by_spline = {spline.name: _knots_of(spline, knots) for spline in splines_of(agreed)}
-    role_keys = set(map(column_key, role_columns))
-    main_effects = [(Factor(feature.name),) for feature in features if column_key(feature.name) not in role_keys]
+    no_terms = set(map(column_key, [*role_columns, *options.only_for_imputation()]))
+    main_effects = [(Factor(feature.name),) for feature in features if column_key(feature.name) not in no_terms]
     if not (main_effects or options.formula):
         raise InputError("No column is left to be a predictor. Check ⟦drop⟧.")
     agreed = replace(agreed, design=replace(agreed.design, features=features, knots=knots_by_spline))

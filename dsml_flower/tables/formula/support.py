@@ -80,7 +80,7 @@ def _parts(design: Design, numbers: dict[Factor, np.ndarray], cells: np.ndarray)
     for factor, values in numbers.items():
         if factor.df:
             continue
-        if len(np.unique(values)) <= 2:
+        if len(np.unique(values)) <= 2 or design.feature(factor.feature).codes == (0, 1):  # A gap is a third value.
             above = values > design.feature(factor.feature).mean
             halves.append((above, ~above))
         else:

@@ -122,10 +122,30 @@ def with_variables(table: Table, sheet: Sheet, marks: Marks, checked: np.ndarray
         if not is_plain_column and column_key(variable.source.columns()[0]) in cells:
             made[name] = made_of(name, variable, cells, marks, checked, sheet.are_few)
     columns = {name: column for name, column in table.columns.items() if options.is_variable(name)} | made
+    if options.impute is not None:
+        columns |= _without_undefined_sources(columns, made, options)
     for bound in [*bounds_of_roles(options, table.origin.label), *_bounds_by_time(table, options)]:
         name = next(name for name in columns if column_key(name) == column_key(bound.column))
         columns[name] = _within(bound, columns[name], sheet, checked, is_computed=name in made)
     return replace(table, columns=columns)
+
+
+def _without_undefined_sources(
+    columns: Mapping[str, Column], made: Mapping[str, Column], options: ColumnOptions
+) -> dict[str, Column]:
+    """Return the numbers to be imputed, each with a gap wherever it left a term without a value under a policy."""
+    imputed = set(map(column_key, options.imputed_sources()))
+    by_key = {column_key(name): name for name in columns if column_key(name) in imputed}
+    blanked: dict[str, Column] = {}
+    for term, values in made.items():
+        keys = [column_key(name) for name in options.variables()[term].source.columns()]
+        if values.complete or not all(key in by_key for key in keys):
+            continue
+        sources = {by_key[key]: blanked.get(by_key[key], columns[by_key[key]]) for key in keys}
+        is_undefined = values.missing() & ~np.logical_or.reduce([source.missing() for source in sources.values()])
+        if is_undefined.any():
+            blanked |= {name: Column(np.where(is_undefined, np.nan, cells.values)) for name, cells in sources.items()}
+    return blanked
 
 
 def _is_left_to_the_study(bound: Bound, options: ColumnOptions) -> bool:

@@ -17,6 +17,7 @@ import pandas as pd
 
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, nearest, quoted
+from dsml_flower.tables.lacking import near_name
 from dsml_flower.tables.names import column_key, folded_key, site_among
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.read.pairs import given_labels, repeats_labels
@@ -130,7 +131,10 @@ class Sheet:
             self._add_column(index + 1, self.make_cells(name, series))
             if index in self.raw.faults:
                 self.faults[column_key(name)] = self.raw.faults[index]
-        self.keys = set(self.cells)
+        self.keys = set(self.cells)  # Those of the file's own columns.
+        self.lacking: list[str] = []  # The columns that stand here empty, since only other sites have them.
+        if for_training and not self.raw.positional:
+            self._add_lacking_columns(n_rows)
         self.as_written = {key: cells.series for key, cells in self.cells.items()}  # Before any recode.
 
         self.label: Cells | None = None
@@ -169,6 +173,24 @@ class Sheet:
             )
         else:
             self.cells[key] = cells
+
+    def _add_lacking_columns(self, n_rows: int) -> None:
+        """Add an empty column for each that the study lets a site lack, unless the file may spell it otherwise."""
+        unused = [cells.name for key, cells in self.cells.items() if key not in self.used_keys]
+        unused = [name for name in unused if not self.options.lists("drop", name)]
+        for name in self.options.may_be_lacking():
+            if column_key(name) in self.cells or len(self.keys) <= 1:  # One column means a wrong separator.
+                continue
+            similar = near_name(name, unused)
+            if similar is not None:
+                raise InputError(
+                    f"there is no column {quoted(name)}, but one has nearly that name. If it is the same, give it one "
+                    "name everywhere; if not, leave it out with ⟦drop⟧.",
+                    f"That one is {quoted(similar)}.",
+                )
+            empty = pd.Series(np.full(n_rows, np.nan), self.raw.cells[0].index)
+            self.cells[column_key(name)] = self.make_cells(name, empty)
+            self.lacking.append(name)
 
     def _is_index(self, cells: Cells) -> bool:
         """Return whether an unnamed column is an index: Arrow's, or a first column that looks like row names."""
@@ -299,10 +321,18 @@ class Sheet:
             advice += (
                 " If the wrong line or sheet was taken for the header, the site's operator can name the right one."
             )
+        if self._could_be_imputed(name):
+            advice += " If only this site lacks it, ⟦impute=20⟧ imputes it from the others."
         return InputError(
             f"there is no column {quoted(name)}. Correct {option}.{advice}",
             f"The columns are {listed(names)}.{nearest(name, names)}",
         )
+
+    def _could_be_imputed(self, name: str) -> bool:
+        """Return whether the file is one of several, in a study that would do without this column under ⟦impute⟧."""
+        if not self._may_be_emptied or self.options.allows_lacking_columns:
+            return False
+        return name in replace(self.options, impute=2).may_be_lacking()
 
     def pop_column(self, name: str, option: str) -> Cells:
         """Remove and return the column that the setting `option` names."""
@@ -334,6 +364,7 @@ class Sheet:
         if labelled and label is None:
             label = self._find_label()
         names = [cells.name for cells in self.cells.values() if cells is not label and self.is_read(cells.name)]
+        names = [name for name in names if name not in self.lacking]
         names += filter(None, (self.options.group, self.options.grouping_column))
         if label is not None:
             names.append(label.name)

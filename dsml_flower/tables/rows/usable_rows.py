@@ -66,6 +66,8 @@ def _required_columns(used: Mapping[str, Column], options: ColumnOptions) -> lis
         return list(used)
     if not options.has_outcome:
         return [name for name in used if _is_site_column(name, options.site_column)]
+    if options.impute is not None:
+        return [*options.required_roles(), *options.formulas().strata_columns()]
     return options.required_roles()
 
 
@@ -152,8 +154,8 @@ def _none_complete(table: Table) -> InputError:
     """Return the error that no row is complete, which names the column with the most gaps."""
     worst = max(table.columns, key=lambda name: table.columns[name].missing().sum())
     return InputError(
-        f"no row is complete; column {quoted(worst)} lacks the most. Impute with ⟦complete_cases=False⟧ or, in a "
-        "fit, leave it out with ⟦drop⟧ or from the ⟦formula⟧.",
+        f"no row is complete; column {quoted(worst)} lacks the most. In a fit, impute it with ⟦impute=20⟧, or leave it "
+        "out with ⟦drop⟧ or from the ⟦formula⟧. Otherwise keep such rows with ⟦complete_cases=False⟧.",
         columns=[worst],
     )
 
