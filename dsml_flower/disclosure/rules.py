@@ -11,6 +11,7 @@ from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW
 from dsml_flower.disclosure.group_sizes import HIDDEN_PATTERNS, HIDDEN_SIZES
+from dsml_flower.disclosure.hidden_gaps import ENOUGH_OBSERVED, HIDDEN_GAPS
 from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
@@ -66,6 +67,8 @@ RULES: tuple[Rule, ...] = (
     MEANS_OF_PATIENTS,
     NO_RARE_VALUES,
     NO_THIN_PARTS,
+    ENOUGH_OBSERVED,
+    HIDDEN_GAPS,
     COMMON_VALUES_ONLY,
     NARROW_HESSIAN,
     NO_DOMINANT_ROW,

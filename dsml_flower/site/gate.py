@@ -39,6 +39,7 @@ from dsml_flower.site.without_rows import adds_only_zeros, taking_part, zeros_fo
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
 from dsml_flower.support.log import site_log
+from dsml_flower.tables.lacking import with_agreed_columns
 from dsml_flower.tables.options import ColumnOptions
 
 
@@ -265,7 +266,7 @@ class _Visit:
             self.site,
             self.run,
             header,
-            loaded.table,
+            with_agreed_columns(loaded.table, header.schema),
             fingerprint,
             grant.study_folder,
             accepted_near=grant.accepted_near,

@@ -116,6 +116,17 @@ class ColumnOptions:
         if self.has_outcome:
             self._check_roles()
             check_groups_and_strata(self.formulas(), self.roles() | {"label": self.label}, self.site_column)
+            self._check_auxiliary()
+
+    def _check_auxiliary(self) -> None:
+        """Refuse an auxiliary column that has another part in the study."""
+        others = [*self.never_imputed(), *self.drop, *self.formulas().columns()]
+        for name in self.auxiliary:
+            if column_key(name) in map(column_key, others):
+                raise InputError(
+                    f"⟦auxiliary⟧ is for columns that only help to impute, and {quoted(name)} is dropped or has a part "
+                    "in the model. The imputation uses the model's columns unasked."
+                )
 
     def _check_label_values(self) -> None:
         """Refuse a value of the label that is given two meanings."""
@@ -186,8 +197,13 @@ class ColumnOptions:
 
     @property
     def counts_ones(self) -> bool:
-        """Whether a column of zeros and ones is reported by its count of ones, so that a site must flag it."""
-        return self.describing
+        """Whether a column of zeros and ones is counted or imputed as two classes, so that a site must flag it."""
+        return self.describing or self.impute is not None
+
+    @property
+    def allows_lacking_columns(self) -> bool:
+        """Whether a column that a site's file lacks is missing there, and no fault."""
+        return (self.describing or self.impute is not None) and not self.applies_saved_model
 
     @property
     def shows_survival_curves(self) -> bool:
@@ -269,7 +285,36 @@ class ColumnOptions:
         used += [("⟦where⟧", name) for name in self.condition_columns()]
         used += [(by_the_model, name) for name in self.columns]
         named = self.roles() | {"by": self.by, "label": self.label_among_columns()}
+        used += [("⟦auxiliary⟧", name) for name in self.auxiliary if not self.applies_saved_model]
         return used + [(f"⟦{role}⟧", name) for role, name in named.items() if name is not None]
+
+    def never_imputed(self) -> list[str]:
+        """Return the columns that say what a row's outcome is, or where the row belongs."""
+        formulas = self.formulas()
+        names = [self.label, self.by, self.site_column, self.group, self.grouping_column, *self.roles().values()]
+        return [*filter(None, names), *formulas.outcome_columns(), *formulas.strata, *formulas.strata_columns()]
+
+    def imputed_sources(self) -> list[str]:
+        """Return the file's columns that settings name, and that an imputation would fill."""
+        sources = [name for variable in self.variables().values() for name in variable.source.columns()]
+        needed = set(map(column_key, self.never_imputed()))
+        return [name for name in dict.fromkeys([*sources, *self.auxiliary]) if column_key(name) not in needed]
+
+    def may_be_lacking(self) -> list[str]:
+        """Return the columns that settings name, and that some sites' files need not have."""
+        if not self.allows_lacking_columns:
+            return []
+        in_the_condition = set(map(column_key, self.condition_columns()))
+        return [name for name in self.imputed_sources() if column_key(name) not in in_the_condition]
+
+    def only_for_imputation(self) -> list[str]:
+        """Return the columns that are in the table only to be imputed, or to help: no dot stands for them."""
+        if self.impute is None or self.applies_saved_model:
+            return []
+        sources = [name for variable in self.variables().values() for name in variable.source.columns()]
+        of_the_outcome = set(map(column_key, self.formulas().outcome_columns()))
+        hidden = [name for name in sources if column_key(name) not in of_the_outcome and not self._is_modelled(name)]
+        return [*hidden, *self.auxiliary]
 
     def names_as_variable(self, column: str) -> bool:
         """Return whether a setting names this column as one of the table's, so that `drop` cannot remove it."""
@@ -281,6 +326,9 @@ class ColumnOptions:
 
     def is_variable(self, column: str) -> bool:
         """Return whether a file's column goes into the table as it is."""
+        return self._is_modelled(column) or column_key(column) in map(column_key, self.only_for_imputation())
+
+    def _is_modelled(self, column: str) -> bool:
         is_site_column = column_key(column) == column_key(self.site_column or "")
         takes_the_rest = self.formula is None or self.formulas().dot_takes(column)
         wanted = takes_the_rest and (not self.columns or self.lists("columns", column))

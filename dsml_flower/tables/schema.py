@@ -21,6 +21,7 @@ class Schema:
     options: ColumnOptions
     recodes_by_label: tuple[str, ...] = ()  # what the sites made of the study's recodes of labelled codes
     exact: bool = False  # it is a regression's: no values may be merged, and no rows left out, for being rare
+    fills_gaps: bool = False  # a mean or a level stands in for some missing value, so no standard error is valid
 
     def __post_init__(self) -> None:
         if self.outcome.kind not in ("none", self.family.outcome_kind):
@@ -42,7 +43,7 @@ class Schema:
     def model_options(self) -> ColumnOptions:
         """Return the options by which a model reads new rows, whose file need not have the value labels' codes."""
         recodes = tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label]))
-        return replace(self.options.with_plain_site_terms(), recode=recodes, cohort=None)
+        return replace(self.options.with_plain_site_terms(), recode=recodes, cohort=None, auxiliary=())
 
     def has_role(self, column: str) -> bool:
         """Return whether the column is the outcome, a time, the exposure, the weights or that of matched sets."""

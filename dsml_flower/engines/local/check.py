@@ -39,12 +39,13 @@ from dsml_flower.study.settings import DESCRIBE, Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import MATCHED_NO_CELL, TOO_FEW_CLASSES, Notice, for_owner
 from dsml_flower.support.setting_names import settings_marked_in
-from dsml_flower.support.text import quoted
+from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.agreement.columns import agree
 from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import summarise
 from dsml_flower.tables.checks.findings import FOR_THE_OPERATOR, site_warnings
 from dsml_flower.tables.formula.specification import specified
+from dsml_flower.tables.lacking import with_made_up_columns
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.reading import inspect_table
 from dsml_flower.tables.rows.chosen_rows import ForASite
@@ -178,6 +179,8 @@ class _Check:
         if not tables:
             return
         options = self.study.column_options()
+        if self.others_are_absent:
+            tables = {site: self._with_lacking_columns(site, table) for site, table in tables.items()}
         summaries = {site: summarise(self._without_refused(table), options) for site, table in tables.items()}
         agreement = agree(summaries, options)
         self.findings.notes += agreement.notes
@@ -191,6 +194,16 @@ class _Check:
         self._check_the_model(agreement)
         if not self.is_specified:
             self.findings.notes.append(Notice.general("No ⟦label⟧ was given, so the classes were not checked."))
+
+    def _with_lacking_columns(self, site: str, table: Table) -> Table:
+        """Note the columns that the study leaves to the absent sites, and return a table that stands for theirs."""
+        options = self.study.column_options()
+        lacking = [name for name in options.may_be_lacking() if table.column(name).missing().all()]
+        if lacking:
+            what = "count as missing" if options.impute is None else "are imputed if enough other sites have them"
+            note = f"Site {quoted(site)} has no values of {listed(lacking)}. They {what}."
+            self.findings.notes.append(Notice.about([site], note))
+        return with_made_up_columns(table, options)
 
     def _without_refused(self, table: Table) -> Table:
         kept = {name: column for name, column in table.columns.items() if column_key(name) not in self.refused_columns}

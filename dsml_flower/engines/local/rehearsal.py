@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -35,6 +36,7 @@ from dsml_flower.study.settings import Study
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import silenced
+from dsml_flower.tables.lacking import with_made_up_columns
 
 # The rules on a study's later replies bind only where a site has few patients. With this many, a rehearsal stops early.
 MANY_PATIENTS = 5_000
@@ -127,7 +129,8 @@ def _with_copied_memory(site: Site, folder: Path) -> Site:
 
 def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = False) -> Verdict:
     """Rehearse a study at one site, among stand-ins for the others, whose rows cannot help it to meet a rule."""
-    site = replace(site, out=None, policy=replace(site.policy, mask_with=()))
+    load = partial(_with_lacking_columns_made_up, site)
+    site = replace(site, out=None, load=load, policy=replace(site.policy, mask_with=()))
     gives_own_results = opening(analysis_of(study).needs(), study.masked).results_wanted
     # Only the total is judged, so stand-ins with rows would make the site seem larger than it is.
     is_empty = site.policy.on_totals and not gives_own_results
@@ -149,6 +152,12 @@ def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = F
     judged_a_total = site.policy.on_totals and is_about_a_total and site.name in watch.answered_types
     why = error.text if isinstance(error, InputError | RunError) else failure.text
     return Verdict("depends" if judged_a_total else "no", _refusal_among([error]), why, withheld)
+
+
+def _with_lacking_columns_made_up(site: Site, reading: Reading) -> Loaded:
+    """Load the site's table with values in each column that the absent sites are to impute."""
+    loaded = site.load(reading)
+    return loaded._replace(table=with_made_up_columns(loaded.table, reading.options))
 
 
 def _stand_in(site: Site, number: int, is_empty: bool) -> Site:

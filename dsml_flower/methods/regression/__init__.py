@@ -16,6 +16,7 @@ NEWTON = Entry(
 # The parts that answer their own requests, by the prefix of those requests' names.
 SITE_HALVES = {
     "levels": f"{__name__}.levels.site",
+    "incomplete": f"{__name__}.imputation.gaps.site",
     "hazards": f"{__name__}.hazards.site",
     "trends": f"{__name__}.proportional_hazards.site",
     "effects": f"{__name__}.effects.site",
@@ -27,6 +28,7 @@ declare_section("regression.Equation", f"{__name__}.equation.section")
 declare_file("effects.csv", key="effects")
 declare_section("regression.Estimates", f"{__name__}.report.section")
 declare_section("regression.BaselineHazard", f"{__name__}.hazards.section")
+declare_section("regression.MissingValues", f"{__name__}.imputation.gaps.section")
 declare_section("regression.Theta", f"{__name__}.report.theta")
 declare_section("regression.ProportionalHazards", f"{__name__}.proportional_hazards.section")
 declare_section("regression.ProportionalOdds", f"{__name__}.proportional_odds.section")

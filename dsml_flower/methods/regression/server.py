@@ -275,6 +275,7 @@ class Regression(RegressionSettings, StandardMethod):
             families=family_names(),
             takes_weights=True,
             takes_any_formula=True,
+            imputes=True,
             gives_estimates=True,
             is_scale_free=self.C is None and self.l1 is None,
             fits_site_intercepts=bool(self.site_intercepts),

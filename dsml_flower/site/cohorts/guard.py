@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 from dsml_flower.disclosure.checksums import checksums_needed
 from dsml_flower.disclosure.cohort_sets import Detail, two_valued_in
 from dsml_flower.disclosure.cohorts import EarlierStudy
+from dsml_flower.disclosure.hidden_gaps import HIDDEN_GAPS
 from dsml_flower.disclosure.stopped_studies import UNSETTLED
 from dsml_flower.protocol.census_messages import CensusRequest
 from dsml_flower.protocol.cohort_messages import Recollection, Remember
@@ -126,6 +127,9 @@ def may_give_own_figures(rows: "Rows") -> bool:
 
     Masked sums depend on the answer, so it is kept, and stands for the whole study.
     """
+    imputed = rows.table.imputed_patients
+    if imputed and not HIDDEN_GAPS.allows_own_figures(imputed, rows.design.width, rows.site.policy):
+        return False
     memory = memory_of(rows)
     if memory is None:
         return True
