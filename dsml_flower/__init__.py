@@ -8,6 +8,7 @@ from dsml_flower.support.lazy import lazy_exports
 if TYPE_CHECKING:
     from .api.comparison import compare
     from .api.estimator import FederatedClassifier
+    from .api.plans import run_plan
     from .api.studies import describe, evaluate, run_study, simulate
     from .engines.supernodes.server_app import server_app_for
     from .models.model import load_model
@@ -20,6 +21,7 @@ __all__ = [
     "describe",
     "evaluate",
     "load_model",
+    "run_plan",
     "run_study",
     "server_app_for",
     "simulate",
@@ -32,6 +34,7 @@ __getattr__ = lazy_exports(
         "describe": ".api.studies",
         "evaluate": ".api.studies",
         "load_model": ".models.model",
+        "run_plan": ".api.plans",
         "run_study": ".api.studies",
         "server_app_for": ".engines.supernodes.server_app",
         "simulate": ".api.studies",

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from dsml_flower.cli import checking, comparing, consortium, deploying, predicting, site, training
+from dsml_flower.cli import checking, comparing, consortium, deploying, planning, predicting, site, training
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.setting_names import settings_as
 from dsml_flower.support.text import printable
@@ -27,6 +27,7 @@ for command in (
     training.fit,
     training.describe,
     training.evaluate,
+    planning.plan,
     comparing.compare,
     predicting.predict,
     predicting.export,

@@ -77,6 +77,8 @@ def _possible_steps(options: ColumnOptions) -> set[str]:
         "incomplete_rows": options.complete_cases or computes or (bool(options.roles()) and not options.describing),
         "weightless_rows": options.weights is not None,
     }
+    if options.required:  # A row without an outcome then counts as incomplete.
+        is_possible |= {"unlabelled_rows": False, "incomplete_rows": True}
     return {step for step in LEFT_OUT if is_possible[step]}
 
 

@@ -55,6 +55,7 @@ class Report(Findings):
     learnt: Learnt
     sent: Sent
     class_counts: dict[str, int | None]  # over all sites
+    levels: dict[str, list[str]] = field(default_factory=dict)  # of each column that is a category, as agreed
     rows_flow: RowsFlow | None = None  # unknown if some sites mask their counts and too few do for a total
     groups: int | None = None  # the patients of all sites, if a column (⟦group⟧) names them
     follow_up: FollowUp | None = None

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from dsml_flower.methods.needs import Needs
@@ -12,6 +12,7 @@ from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.report.contents import Findings, Report
 from dsml_flower.report.participation import FollowUp
 from dsml_flower.report.scores import Tuning, Validation
+from dsml_flower.study.cohorts import Company
 from dsml_flower.study.follow_up import Followed, followed_in_a_model
 from dsml_flower.study.jobs import CompareJob, Job
 from dsml_flower.study.preparation import Preparation
@@ -58,6 +59,7 @@ class Analysis(ABC):
     """A kind of study, with its settings. The course of a study agrees the columns, and then calls `run`."""
 
     study: Study
+    company: Company | None = field(default=None, kw_only=True)  # of the studies that share its trips
 
     has_an_outcome: ClassVar[bool] = True  # Its label is what a model predicts, so it may have cases and controls.
 

@@ -10,8 +10,8 @@ If no one site remembers every earlier set, the totals of the latest are *gather
 
 import secrets
 import string
-from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,16 @@ from dsml_flower.tables.schema import Schema
 Value = TypeVar("Value")
 _ID_LETTERS = 12
 _MAX_GATHERED_SETS = 500  # Their overlaps then take 4 MB from each site.
+
+
+class Company(NamedTuple):
+    """A study's place among those that run at the same time, and that the sites' memories must allow for."""
+
+    cohort_id: str
+    running: Collection[str]  # the IDs of all that have not ended. It changes as they do
+
+    def beside(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self.running) - {self.cohort_id}))
 
 
 def new_cohort_id() -> str:

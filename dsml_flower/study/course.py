@@ -10,7 +10,7 @@ from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.stop_messages import Stop, StopAtMeasurement
 from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.study.analysis import Analysis, Outcomes, Warnings
-from dsml_flower.study.cohorts import new_cohort_id
+from dsml_flower.study.cohorts import Company, new_cohort_id
 from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_rows, require_same_sites
 from dsml_flower.study.idle_sites import warnings_about_idle_sites
 from dsml_flower.study.link import Link
@@ -33,13 +33,15 @@ def run_analysis(analysis: Analysis, link: Link, proposal: Proposal | None, bega
     study = analysis.study
     needs = analysis.needs()
     header = first_header(study, proposal or Proposal(purpose=study.purpose or "", table=study.table))
-    header = replace(header, cohort_id=new_cohort_id(), unadjusted=needs.fits_each_term_alone)
+    company = analysis.company or Company(new_cohort_id(), running=())
+    header = replace(header, cohort_id=company.cohort_id, unadjusted=needs.fits_each_term_alone)
     closing = nullcontext() if proposal is None else _closed_on_failure(link, header)
 
     with as_one_error(), closing:
         # 1. The sites describe their tables.
         introductions = link.introduce(opening(needs, study.masked), header)
         analysis.require_suited_sites(introductions)
+        header = replace(header, beside=company.beside())
         # 2. They agree the columns, and 3. the analysis does its work.
         session, outcomes = _run_at_the_sites_that_stay(analysis, link, header, introductions)
         # 4. The sites get what they are to keep.

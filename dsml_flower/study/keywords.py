@@ -33,6 +33,13 @@ def study_from_settings(settings: Mapping[str, Any], place: Path | str) -> Study
         raise error.at(str(place)) from None
 
 
+def checked_value(key: str, value: Any, place: str) -> Any:
+    """Check the type of one key's value, whatever other settings it may need. Return it as a study holds it."""
+    if key == "levels" and isinstance(value, Mapping):
+        value = list(as_entries(value))
+    return getattr(settings_from(_all_keys(), {key: value}, place), key.replace("-", "_"))
+
+
 def _require_method_of_unknown_keys(settings: Mapping[str, Any], place: Path | str) -> None:
     """If a key is unknown and so is the strategy, blame the strategy, whose setting that key probably is."""
     strategy = settings.get("strategy")
@@ -67,7 +74,7 @@ def study_with(keywords: Mapping[str, Any]) -> Study:
         elif name == "levels" and isinstance(value, Mapping):
             settings[name] = list(as_entries(value))
         else:
-            settings[name] = _as_in_a_file(value)
+            settings[name] = as_in_a_file(value)
     return study_from_settings(settings, "The settings")
 
 
@@ -92,14 +99,14 @@ def require_among(keywords: Collection[str], groups: Collection[str]) -> None:
             raise InputError(f"{quoted(name)} is not a setting here.{hint}")
 
 
-def _as_in_a_file(value: Any) -> Any:
+def as_in_a_file(value: Any) -> Any:
     """Return a value from Python in TOML's types."""
     if isinstance(value, Mapping):
         return [f"{key}={item}" for key, item in value.items()]
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Collection) and not isinstance(value, str):
-        return [_as_in_a_file(item) for item in value]
+        return [as_in_a_file(item) for item in value]
     if isinstance(value, PathLike):
         return fspath(value)
     return value

@@ -66,6 +66,7 @@ def _bare_report(analysis: Analysis, session: Session, outcomes: Outcomes, secon
         label=sites.outcome.column,
         classes=list(sites.outcome.names),
         columns=sites.schema.for_prediction().design.columns,
+        levels={feature.name: list(feature.levels) for feature in sites.design.features if feature.levels},
         trips=link.all_trips,
         rows_disclosed=sum(node.rows_disclosed for node in link.traffic.values()),
         bytes_sent=sum(node.bytes_sent for node in link.traffic.values()),

@@ -15,6 +15,7 @@ site_log = logging.getLogger("flwr.dsml_site")  # may quote cells: it stays on t
 
 
 _is_silent = ContextVar("is_silent", default=False)
+_hides_steps = ContextVar("hides_steps", default=False)
 
 
 @contextmanager
@@ -27,12 +28,23 @@ def silenced() -> Iterator[None]:
         _is_silent.reset(token)
 
 
+@contextmanager
+def without_steps() -> Iterator[None]:
+    """Drop this thread's lines on its progress, since it is one of several whose progress is told together."""
+    token = _hides_steps.set(True)
+    try:
+        yield
+    finally:
+        _hides_steps.reset(token)
+
+
 def _spell(record: logging.LogRecord) -> bool:
     """Write each ⟦setting⟧ in a record as its reader would type it. Return whether the record is to be logged."""
     message = spelled(record.getMessage())
     record.msg = "%s"
     record.args = (message,)
-    return not _is_silent.get()
+    is_a_step = record.name == log.name and record.levelno < logging.WARNING
+    return not _is_silent.get() and not (is_a_step and _hides_steps.get())
 
 
 log.addFilter(_spell)

@@ -10,4 +10,4 @@ _OF_THE_CELLS = ("missing", "not_missing", "recode", "merge_levels", "distinct_l
 def evaluation_settings() -> list[str]:
     of_a_simulation = [name for name in names_in("simulation") if name != "test"]
     of_the_run = ["event", "masked", "strict", "seed", *names_in("format", "sites"), *of_a_simulation]
-    return [*_OF_THE_ROWS, *_OF_SURVIVAL, *_OF_THE_CELLS, *of_the_run]
+    return [*_OF_THE_ROWS, "required", *_OF_SURVIVAL, *_OF_THE_CELLS, *of_the_run]

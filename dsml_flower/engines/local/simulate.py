@@ -7,7 +7,7 @@ The *owner* is the one person who holds all the tables, and so may be shown thei
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dsml_flower.analyses.fit.run import Run
 from dsml_flower.analyses.validate.external_validation import measured_on
@@ -74,23 +74,13 @@ def simulate_analysis(
 ) -> Results:
     """Read the sites' tables and run the analysis. A `test` or `policy` takes the place of the study's file."""
     study = analysis.study
-    require_device(study.device)
     if study.audit:
         require_writable(Path(study.audit))
     policy = policy or policy_of(study)
     if test is None:
         test = study.test
 
-    log.info("Reading %s", counted(len(sources), "table"))
-    given = read_sites(sources, study, policy, as_sites=True)
-    tables = split_sites(given, study, with_emptied=True)
-    _require_expected_sites(study, tables)
-    require_cohort(study, given, tables, policy)
-    study.check_recode_sites([*given, *tables, TEST])
-    doubts = owner_warnings(given, tables, study.column_options())
-    test_file = None if test is None else _TestFile(test, study, sources, given)
-    tables = _checked_before_training(analysis, tables, test_file, doubts)
-    study.refuse_if_strict(for_owner(doubts.beyond_sites))
+    given, tables, doubts, test_file = _read(analysis, sources, test, policy)
 
     jobs = study.jobs or cores.available_cores()
     with cores.using(jobs, study.device), cores.single_threaded_blas(), doubts.logged_in_full():
@@ -102,6 +92,34 @@ def simulate_analysis(
         if test_file is not None and isinstance(results, Run):
             _add_test_scores(results, test_file)
     return results
+
+
+def tables_for(analysis: Analysis, sources: Mapping[str, Any], policy: Policy) -> dict[str, Table]:
+    """Return the sites' tables, after every check that a study makes before its first trip."""
+    return _read(analysis, sources, analysis.study.test, policy).tables
+
+
+class _Read(NamedTuple):
+    given: dict[str, Table]
+    tables: dict[str, Table]
+    doubts: OwnerWarnings
+    test_file: _TestFile | None
+
+
+def _read(analysis: Analysis, sources: Mapping[str, Any], test: Any, policy: Policy) -> _Read:
+    study = analysis.study
+    require_device(study.device)
+    log.info("Reading %s", counted(len(sources), "table"))
+    given = read_sites(sources, study, policy, as_sites=True)
+    tables = split_sites(given, study, with_emptied=True)
+    _require_expected_sites(study, tables)
+    require_cohort(study, given, tables, policy)
+    study.check_recode_sites([*given, *tables, TEST])
+    doubts = owner_warnings(given, tables, study.column_options())
+    test_file = None if test is None else _TestFile(test, study, sources, given)
+    tables = _checked_before_training(analysis, tables, test_file, doubts)
+    study.refuse_if_strict(for_owner(doubts.beyond_sites))
+    return _Read(given, tables, doubts, test_file)
 
 
 def _require_expected_sites(study: Study, tables: Mapping[str, Table]) -> None:

@@ -131,7 +131,11 @@ class Hearing:
         for study_id, record in self.studies.items():
             if record.progress not in UNSETTLED or study_id == self.id:
                 continue
-            record = replace(record, progress=settled(record.progress, study_id in held_back))
+            if study_id in self.rows.header.beside:
+                # It is still running. This study may pass by its groups, so those must never lapse.
+                record = replace(record, sent_products=True)
+            else:
+                record = replace(record, progress=settled(record.progress, study_id in held_back))
             if record.progress == "stopped" and not record.sent_products:
                 record = _without_groups(record)
                 self._let_groups_lapse(record)

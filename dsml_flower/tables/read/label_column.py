@@ -30,7 +30,9 @@ def take_labels(sheet: Sheet, typed: Callable[[Cells, Marks], Column]) -> tuple[
     sheet.label = None
     if not has_classes:
         sheet.cells[column_key(cells.name)] = cells
-    sheet.leave_out({"unlabelled_rows": ~has_outcome, "unlisted_rows": has_outcome & ~kept})
+    # Studies with the same required columns have one flow of rows, so that no difference of their steps is small.
+    step = "incomplete_rows" if sheet.options.required else "unlabelled_rows"
+    sheet.leave_out({step: ~has_outcome, "unlisted_rows": has_outcome & ~kept})
     if sheet.choice is not None:
         # Rows with a blank label go at once: they are often notes or totals, and no study has had a say in them.
         kept = ~(labels.missing() & sheet.is_blank_as_written(cells))
