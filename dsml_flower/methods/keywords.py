@@ -25,6 +25,7 @@ _REMEDIES = {name: remedy for names, remedy in _FEDAVG.items() for name in names
 _OF_THE_STUDY = (
     "formula",
     "where",
+    "required",
     "exposure",
     "time",
     "entry",

@@ -81,6 +81,7 @@ class Header:
     own_rules: bool = False  # too few sites hide in the totals, so each is to hold its own part to its rules
     census: Census | None = None  # of all sites, once it has been taken
     cohort_id: Annotated[str, Field(pattern="^[a-z]{0,12}$")] = ""  # by which every site remembers this study's rows
+    beside: tuple[str, ...] = ()  # the cohort IDs of a plan's other studies, which are not to be taken for stopped
     rows_in_all: NonNegativeInt = 0  # the rows, over all sites, from which the schema's means and scales come
     unadjusted: bool = False  # each term of the model is also fitted by itself, which shows its levels' means
     left_out: tuple[str, ...] = ()  # the sites that add zeros to a masked total, in their turn under cv=sites

@@ -41,6 +41,9 @@ class ColumnSettings:
     label: str | None = setting(None, "COL", "The column that holds the outcome.")
     formula: str | None = setting(None, "F", 'The model, as in "died ~ age + sex*arm + spline(bmi, 4)".', varies=True)
     where: str | None = setting(None, "W", """The rows to use, as in "age >= 18 and arm != 'C'".""")
+    required: Texts = setting(
+        (), "C,C", "Use only rows with a value of these columns, in the model or not.", commas=True
+    )
     cohort: str | EarlierRows | None = setting(None, "DIR", "Use exactly the rows of this earlier result.")
     family: str | None = setting(
         None,

@@ -76,6 +76,7 @@ class ColumnOptions:
     formula: str | None = None
     against: str | None = None  # a second formula, whose columns are read too
     where: str | None = None
+    required: tuple[str, ...] = ()  # a row without a value of one of these columns counts as incomplete
     cohort: EarlierRows | None = None
     family: str | None = None
     exposure: str | None = None
@@ -213,7 +214,7 @@ class ColumnOptions:
     @property
     def takes_every_row(self) -> bool:
         """Whether neither a condition, nor a gap, nor a missing outcome leaves a row out."""
-        return not self.has_outcome and self.where is None and not self.complete_cases
+        return not self.has_outcome and self.where is None and not (self.complete_cases or self.required)
 
     @property
     def has_classes(self) -> bool:
@@ -283,6 +284,7 @@ class ColumnOptions:
             setting = by_the_model if self.applies_saved_model else f"the term {quoted(term)} of ⟦formula⟧"
             used += [(setting, name) for name in variable.source.columns()]
         used += [("⟦where⟧", name) for name in self.condition_columns()]
+        used += [("⟦required⟧", name) for name in self.required]
         used += [(by_the_model, name) for name in self.columns]
         named = self.roles() | {"by": self.by, "label": self.label_among_columns()}
         used += [("⟦auxiliary⟧", name) for name in self.auxiliary if not self.applies_saved_model]

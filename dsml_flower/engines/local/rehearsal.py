@@ -21,6 +21,7 @@ from dsml_flower.analyses.catalogue import analysis_of
 from dsml_flower.analyses.validate.analysis import ModelNotSent
 from dsml_flower.disclosure.added_rules import RefusalOfOwnRows
 from dsml_flower.disclosure.cohorts import NearEarlierStudy
+from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.engines.local.embedded import embedded
@@ -158,6 +159,13 @@ def _with_lacking_columns_made_up(site: Site, reading: Reading) -> Loaded:
     """Load the site's table with values in each column that the absent sites are to impute."""
     loaded = site.load(reading)
     return loaded._replace(table=with_made_up_columns(loaded.table, reading.options))
+
+
+def failure_at(study: Study, sites: Sequence[Site], patients: Sequence[int]) -> InputError | RunError | None:
+    """Return the error with which a study would end, at sites whose folders are scratch copies that it may write to."""
+    if all(site.policy is UNRESTRICTED for site in sites):  # No later reply can break a rule, so it may stop early.
+        patients = [MANY_PATIENTS]
+    return _rehearse(study, sites, patients, quickly=True)[1]
 
 
 def _stand_in(site: Site, number: int, is_empty: bool) -> Site:

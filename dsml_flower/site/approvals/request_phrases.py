@@ -26,6 +26,7 @@ OWN_RESULT_WORDS = {
 }
 _SETTINGS = {
     "where": "only rows where {}",
+    "required": "only rows with a value of {}",
     "group": "rows grouped by {}",
     "weights": "rows weighted by {}",
     "time": "follow-up time from {}",

@@ -4,6 +4,7 @@ A gap is a missing value. A sheet has a `choice` if a policy applies. It then st
 not chosen, and all rows that are to be left out go at once, at the end.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.support.errors import InputError
-from dsml_flower.support.text import quoted
+from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.checks.findings import Finding
 from dsml_flower.tables.checks.survival import check_rows_kept
 from dsml_flower.tables.checks.survival_status import as_events
@@ -19,6 +20,7 @@ from dsml_flower.tables.formula.variables import with_variables
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.read.sheet import Sheet
+from dsml_flower.tables.rows.required_values import rows_with_required_values
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.tables.typing.columns import Marks
 
@@ -39,6 +41,9 @@ def keep_usable_rows(table: Table, sheet: Sheet, marks: Marks) -> Table:
         sheet.note_no_row_is_left(_none_complete(replace(table, columns=used)))
     if options.complete_cases:
         table = replace(table, findings=(*table.findings, *_costly_gaps(used, is_complete, is_chosen, sheet)))
+    is_complete &= rows_with_required_values(sheet, marks)
+    if table.n_rows and options.required and not is_complete.any():
+        sheet.note_no_row_is_left(InputError(f"no row has a value of each of {listed(options.required)}."))
     table = with_variables(table, sheet, marks, is_complete & is_chosen)
     _check_survival_outcome(table, options, is_complete, is_chosen)
     is_weightless = _weightless_rows(table, sheet, is_complete)
@@ -168,7 +173,10 @@ def _without(table: Table, flags_by_reason: Mapping[str, np.ndarray], site_colum
     left_out = dict(table.left_out)
     sites = next((column for name, column in table.columns.items() if _is_site_column(name, site_column)), None)
     if sites is not None:
-        left_out |= {reason: sites.take(flags).counts() for reason, flags in flags_by_reason.items()}
-    counts: dict[str, Any] = {reason: int(flags.sum()) for reason, flags in flags_by_reason.items()}
+        for reason, flags in flags_by_reason.items():
+            left_out[reason] = dict(Counter(left_out.get(reason, {})) + Counter(sites.take(flags).counts()))
+    counts: dict[str, Any] = {
+        reason: getattr(table.origin, reason) + int(flags.sum()) for reason, flags in flags_by_reason.items()
+    }
     origin = replace(table.origin, **counts)
     return replace(table.take(np.flatnonzero(kept)), origin=origin, findings=table.findings, left_out=left_out)
