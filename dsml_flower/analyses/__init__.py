@@ -6,5 +6,6 @@ from dsml_flower.report.register import declare_section
 # By the start of a message's name, the module with the handlers for it.
 SITE_HALVES = catalogue.SITE_HALVES | {"describe": f"{__name__}.describe.site"}
 SITE_HALVES |= dict.fromkeys(("curves", "describe.CountTimes"), f"{__name__}.describe.curves.site")
+SITE_HALVES["weighted"] = f"{__name__}.describe.weighted.site"
 
 declare_section("describe.TableOne", f"{__name__}.describe.report.section")

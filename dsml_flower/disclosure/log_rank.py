@@ -43,16 +43,16 @@ class EnoughMeet(Limit[Meetings]):
         # If only a few patients link two sets of groups, one set's sums together are those of the few.
         events = meetings.events + meetings.events.T
         is_ample = (events >= min_cell) & (np.minimum(meetings.at_risk, meetings.at_risk.T) >= min_cell)
-        has_thin_link = np.any((events > 0) & ~_linked(is_ample))
+        has_thin_link = np.any((events > 0) & ~linked(is_ample))
         return np.full(len(is_thin), has_thin_link)
 
 
 ENOUGH_MEET = EnoughMeet()
 
 
-def _linked(links: np.ndarray) -> np.ndarray:
+def linked(links: np.ndarray) -> np.ndarray:
     """Return whether a chain of links joins each pair of groups."""
-    linked = links | np.eye(len(links), dtype=bool)
+    reached = links | np.eye(len(links), dtype=bool)
     for group in range(len(links)):
-        linked |= np.outer(linked[:, group], linked[group])
-    return linked
+        reached |= np.outer(reached[:, group], reached[group])
+    return reached

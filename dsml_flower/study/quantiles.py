@@ -5,7 +5,8 @@ Where a long tail makes that too coarse to tell the quantiles apart, a further t
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -58,10 +59,17 @@ def quantiles(
     They are NumPy's and R's default, but come from no value nearer than the `margin`-th to either end.
     `gaps_join` is the group of Table 1 that takes in the rows without a group, if any does.
     """
+    return search_for_quantiles(queries, partial(bin_counts, sites, gaps_join=gaps_join), margin)
+
+
+def search_for_quantiles(
+    queries: Sequence[Query], count: Callable[[Sequence[Histogram]], list[np.ndarray]], margin: int = MIN_MARGIN
+) -> list[Quantiles | None]:
+    """Return what `quantiles` does, where `count` makes each trip. It may count a row several times."""
     searches = [_Search(query, margin) for query in queries]
     unfinished = searches
     while unfinished:
-        answers = bin_counts(sites, [search.histogram() for search in unfinished], gaps_join)
+        answers = count([search.histogram() for search in unfinished])
         for search, counts in zip(unfinished, answers, strict=True):
             search.update(counts)
         unfinished = [search for search in unfinished if not search.is_finished]

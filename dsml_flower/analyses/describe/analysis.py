@@ -9,6 +9,7 @@ from dsml_flower.analyses.describe.messages import CellCounts, Inputs, Moments, 
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.describe.results import Characteristics
 from dsml_flower.analyses.describe.table_one import describe
+from dsml_flower.analyses.describe.weighted.messages import OF_THE_CURVES, OF_THE_TABLE
 from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.quantile_messages import Bins
@@ -24,6 +25,8 @@ from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import quoted
+from dsml_flower.tables.formula.parsing import parse_formulas
+from dsml_flower.tables.names import column_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +41,7 @@ class Describing(Analysis):
     def of(cls, study: Study) -> Self:
         """Check the settings of a description, and return it without those that only a method reads."""
         times = study.times_as_numbers()
-        if study.weights is not None:
-            raise InputError("A description counts rows, so it cannot take ⟦weights⟧. Take them out of the study.")
+        _check_weights(study)
         if study.time is not None and study.label is None:
             raise InputError("⟦time⟧ needs ⟦label⟧, the column that says whether the event happened.")
         if times and study.time is None:
@@ -50,6 +52,9 @@ class Describing(Analysis):
         replies: list[type[Reply]] = [Bins, CellCounts, Moments, Outliers, Inputs, PartlyMeasured, TimeCounts]
         if self.study.time is not None:
             replies += [Episodes, MeetingCounts, LogRankSums]
+        if self.study.weights is not None or self.study.propensity is not None:
+            replies += OF_THE_TABLE
+            replies += OF_THE_CURVES if self.study.time is not None else ()
         return Needs(replies=tuple(replies))
 
     def replies(self, masked: bool) -> list[type[Reply]]:
@@ -85,3 +90,18 @@ class Describing(Analysis):
 
     def results(self, report: Report, outcomes: Outcomes) -> Characteristics:
         return Characteristics(report)
+
+
+def _check_weights(study: Study) -> None:
+    """Refuse a column of weights that has another part in the description, since it gets no line of its own."""
+    if study.weights is None:
+        return
+    for setting in ("by", "label", "time", "entry"):
+        if column_key(getattr(study, setting) or "") == column_key(study.weights):
+            raise InputError(f"{quoted(study.weights)} cannot be both the ⟦weights⟧ and the ⟦{setting}⟧.")
+    if column_key(study.weights) in map(
+        column_key, parse_formulas(study.formula, site_column=study.site_column).columns()
+    ):
+        raise InputError(
+            f"{quoted(study.weights)} is the ⟦weights⟧, so it cannot be described. Take it out of ⟦formula⟧."
+        )

@@ -65,6 +65,7 @@ class Counts:
 
         lines = _lines_by_column(self.schema)
         self.tables = {feature: self._table(feature, lines[feature], cells, total) for feature in lines}
+        self.patients_by_line = {feature: total.patients[lines[feature]] for feature in lines}  # only for the rules
         # For each number: the patients with a value, and those off its one or two commonest values.
         self.behind = []
         for feature, apart in zip(numbers_of(self.schema), total.apart, strict=True):

@@ -76,7 +76,7 @@ class GroupedRows:
         if self.schema.options.by is None:
             return [everyone]
         n_groups = len(groups_of(self.schema))
-        groups = self._line_indices(self.schema.design.feature(self.schema.options.by))
+        groups = self.line_indices(self.schema.design.feature(self.schema.options.by))
         if self.gaps_join is not None:
             groups = np.where(groups == n_groups - 1, self.gaps_join, groups)
         return [np.flatnonzero(groups == group) for group in range(n_groups)] + [everyone]
@@ -123,7 +123,7 @@ class GroupedRows:
 
     def cells(self, feature: Feature) -> Cells:
         """Count the rows and the patients in each of a column's lines, by group."""
-        lines = self._line_indices(feature)
+        lines = self.line_indices(feature)
         n_lines = len(lines_of(feature, self.schema))
         rows = np.column_stack([np.bincount(lines[members], minlength=n_lines) for members in self.members])
         if self._patients is None:
@@ -133,7 +133,7 @@ class GroupedRows:
         patients = [np.bincount(np.unique(codes[members]) % n_lines, minlength=n_lines) for members in self.members]
         return Cells(rows, np.column_stack(patients), self.rows_of_a_patient[OVERALL])
 
-    def _values(self, feature: Feature) -> np.ndarray:
+    def values(self, feature: Feature) -> np.ndarray:
         """Return a column's numbers, or the indices of its levels."""
         if feature not in self._columns:
             _, column = next(self.schema.design.paired_with(self.table, [feature]))
@@ -143,14 +143,14 @@ class GroupedRows:
     def _values_or_nan(self, feature: Feature) -> np.ndarray:
         """Return a column's numbers, or the indices of its levels, with NaN for a gap."""
         if feature.levels is None:
-            return self._values(feature)
-        lines = self._line_indices(feature)
+            return self.values(feature)
+        lines = self.line_indices(feature)
         gap = len(lines_of(feature, self.schema)) - 1
         return np.where(lines == gap, np.nan, lines)
 
-    def _line_indices(self, feature: Feature) -> np.ndarray:
+    def line_indices(self, feature: Feature) -> np.ndarray:
         """Return each row's index among the column's `lines_of`."""
-        values = self._values(feature)
+        values = self.values(feature)
         gap = len(lines_of(feature, self.schema)) - 1
         if is_indicator(feature, self.schema):
             return np.where(np.isnan(values), gap, values == 1)
@@ -160,7 +160,7 @@ class GroupedRows:
 
     def present(self, feature: Feature, members: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Return a number's values in these rows, without the gaps, and the patient of each."""
-        values = self._values(feature)
+        values = self.values(feature)
         members = members[~np.isnan(values[members])]
         return values[members], None if self._patients is None else self._patients[members]
 

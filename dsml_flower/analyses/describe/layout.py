@@ -66,9 +66,9 @@ def groups_of(schema: Schema) -> list[str]:
 
 
 def described(schema: Schema) -> list[Feature]:
-    """Return the columns that have lines in the table: all but `by`."""
-    by = schema.options.by and schema.design.feature(schema.options.by)
-    return [feature for feature in schema.design.features if feature is not by]
+    """Return the columns that have lines in the table: all but `by` and the weights."""
+    others = {column_key(name) for name in (schema.options.by, schema.options.weights) if name is not None}
+    return [feature for feature in schema.design.features if column_key(feature.name) not in others]
 
 
 def numbers_of(schema: Schema) -> list[Feature]:

@@ -28,7 +28,7 @@ from dsml_flower.study.quantiles import Query, quantiles
 from dsml_flower.tables.feature import Feature
 
 QUARTILES: dict[float, StatisticName] = {0.5: "median", 0.25: "q1", 0.75: "q3"}
-_MIN_VALUES_FOR_QUARTILES = 5  # so that none is a minimum or a maximum
+MIN_VALUES_FOR_QUARTILES = 5  # so that none is a minimum or a maximum
 _CANCELLATION = 1e-13  # a variance below this share of the mean square is rounding error
 
 
@@ -38,12 +38,16 @@ class Figures(NamedTuple):
     values: np.ndarray
     hidden: np.ndarray
 
+    def at(self, line: int) -> "Figures":
+        """Return one line of a statistic that has several."""
+        return Figures(self.values[line], self.hidden[line])
+
 
 class Numbers:
     """The figures of the numeric columns. An array's axes are those columns, and the groups followed by all rows."""
 
     def __init__(self, sites: Federation, counts: Counts) -> None:
-        """Ask the sites for the moments and the quartiles, and apply the rules to them."""
+        """Ask the sites for the moments, and apply the rules to them."""
         self.figures: dict[Feature, dict[StatisticName, Figures]] = {}
         self.has_outliers = False
         self.derived: list[Feature] = []  # Their means are withheld for their relation to other columns.
@@ -51,6 +55,8 @@ class Numbers:
         self._sites = sites
         self._counts = counts
         self._features = numbers_of(sites.schema)
+        self.too_few = np.zeros((0, len(counts.rows)), bool)  # Too few patients stand behind any figure.
+        self.n_values = self.means = self.sds = np.zeros(self.too_few.shape)
         if not self._features:
             return
 
@@ -67,7 +73,7 @@ class Numbers:
         self._set_moments(total.sums)
         too_few |= total.withheld > 0
         off_the_commonest = behind[:, 1]
-        too_few |= ENOUGH_BEHIND_A_MEAN.differ_only_by_site(off_the_commonest, self._sds, policy)
+        too_few |= ENOUGH_BEHIND_A_MEAN.differ_only_by_site(off_the_commonest, self.sds, policy)
 
         may_have_outliers = total.in_doubt[0] > 0
         hidden = self._hide_dominated(too_few) if may_have_outliers else too_few
@@ -75,18 +81,18 @@ class Numbers:
         self.derived = self._find_derived(np.flatnonzero(total.related).tolist())
         for number, feature in enumerate(self._features):
             self.figures[feature] = self._mean_and_sd(number, hidden[number] | (feature in self.derived))
-        self._add_quartiles(too_few)
+        self.too_few = too_few
 
     def _set_moments(self, sums: np.ndarray) -> None:
         """Work out the means and SDs, in the columns' own units, from the sums of the standardised values."""
         self._sums = sums
-        self._n_values, standardised_means, standardised_squares = np.moveaxis(_spreads(sums), -1, 0)
+        self.n_values, standardised_means, standardised_squares = np.moveaxis(_spreads(sums), -1, 0)
         centres = np.array([[feature.mean] for feature in self._features])
         scales = np.array([[feature.scale] for feature in self._features])
         self._squares = scales**2 * standardised_squares
         with np.errstate(all="ignore"):
-            self._means = np.where(self._n_values > 0, centres + scales * standardised_means, np.nan)
-            self._sds = np.where(self._n_values > 1, np.sqrt(self._squares / (self._n_values - 1)), np.nan)
+            self.means = np.where(self.n_values > 0, centres + scales * standardised_means, np.nan)
+            self.sds = np.where(self.n_values > 1, np.sqrt(self._squares / (self.n_values - 1)), np.nan)
 
     def _find_derived(self, related: list[int]) -> list[Feature]:
         """Return the columns whose means are withheld for their relation to others.
@@ -122,7 +128,7 @@ class Numbers:
             total = self._sites.evidence(request)
             outlying = Outlying(total.dominant, total.far_patients, total.scatter)
             dominated = NO_DOMINATED_MEAN.is_dominated(outlying, self._counts.policy)
-            columns = zip(hidden, dominated, self._n_values, strict=True)
+            columns = zip(hidden, dominated, self.n_values, strict=True)
             wider = np.array([NO_DOMINATED_MEAN.withheld(*column) for column in columns])
             if np.array_equal(wider, hidden):
                 return hidden
@@ -130,9 +136,9 @@ class Numbers:
 
     def _mean_and_sd(self, number: int, hidden: np.ndarray) -> dict[StatisticName, Figures]:
         """Return a column's means and SDs, rounded where their last digits could give away a hidden count of gaps."""
-        means = self._means[number].copy()
-        sds = self._sds[number].copy()
-        spreads = [Spread(*parts) for parts in zip(self._n_values[number], means, self._squares[number], strict=True)]
+        means = self.means[number].copy()
+        sds = self.sds[number].copy()
+        spreads = [Spread(*parts) for parts in zip(self.n_values[number], means, self._squares[number], strict=True)]
         overall = Spread(0, 0, 0) if hidden[OVERALL] else spreads[OVERALL]
         gaps_hidden = self._counts.tables[self._features[number]].hidden[GAP]
         for group in np.flatnonzero(gaps_hidden & ~hidden):
@@ -142,18 +148,19 @@ class Numbers:
                 sds[group] = round(sds[group], decimals)
         return {"mean": Figures(means, hidden), "sd": Figures(sds, hidden)}
 
-    def _add_quartiles(self, too_few: np.ndarray) -> None:
+    def add_quartiles(self) -> None:
         """Add the quartiles to `figures`. An outlier does not move them, so they are given even without the mean."""
+        too_few = self.too_few
         queries: dict[tuple[Feature, int], Query] = {}
         for number, feature in enumerate(self._features):
-            n_values = self._n_values[number]
+            n_values = self.n_values[number]
             for name in QUARTILES.values():
                 hidden = too_few[number] | (n_values > 0)  # A quartile is withheld until it is filled in below.
                 self.figures[feature][name] = Figures(np.full(len(n_values), np.nan), hidden)
-            has_enough = ~too_few[number] & (n_values >= _MIN_VALUES_FOR_QUARTILES)
+            has_enough = ~too_few[number] & (n_values >= MIN_VALUES_FOR_QUARTILES)
             for group in np.flatnonzero(has_enough).tolist():
-                if self._sds[number, group] == 0:
-                    self._show_quartiles(feature, group, dict.fromkeys(QUARTILES, self._means[number, group]))
+                if self.sds[number, group] == 0:
+                    self._show_quartiles(feature, group, dict.fromkeys(QUARTILES, self.means[number, group]))
                     continue
                 query = self._allowed_query(number, group)
                 if query.shares:
@@ -169,12 +176,12 @@ class Numbers:
     def _allowed_query(self, number: int, group: int) -> Query:
         """Return the query for those quartiles of a column in a group that the policy allows, which may be none."""
         counts = self._counts
-        n_values = self._n_values[number, group]
+        n_values = self.n_values[number, group]
         n_patients = counts.behind[number][0, group]
         rows_of_a_patient = int(counts.rows_of_a_patient[group])
         allowed = NO_QUARTILE_OF_ONE_PATIENT.allowed(n_values, n_patients, rows_of_a_patient, counts.policy)
         series = Series(self._features[number].name, None if group == counts.overall else group)
-        return Query(series, self._means[number, group], self._sds[number, group], allowed.shares, allowed.window)
+        return Query(series, self.means[number, group], self.sds[number, group], allowed.shares, allowed.window)
 
     def _show_quartiles(self, feature: Feature, group: int, quartiles: dict[float, float]) -> None:
         for share, value in quartiles.items():

@@ -54,6 +54,11 @@ def grouped_rows(rows: Rows, gaps_join: int | None) -> GroupedRows:
     )
 
 
+def weights_of(rows: Rows) -> np.ndarray:
+    """Return each row's weight, in a weighted description."""
+    return rows.table.column(rows.schema.options.weights or "").values
+
+
 @handles(CountCells)
 def count_cells(request: CountCells, rows: Rows) -> CellCounts:
     """Count the rows and the patients in every cell of the table."""
@@ -186,13 +191,13 @@ def count_bins(request: CountBins, rows: Rows) -> Bins:
     counts = [np.empty(0)]
     withheld = []
     for series, edges in zip(request.series, edges_by_series, strict=True):
-        ordered = _ordered_values(grouped, series)
+        ordered = ordered_values(grouped, series)
         withheld.append(ordered is None)
         counts.append(in_bins(np.empty(0) if ordered is None else ordered, edges))
     return Bins(rows=rows.table.n_rows, counts=np.concatenate(counts), withheld=np.array(withheld, float))
 
 
-def _ordered_values(grouped: GroupedRows, series: Series) -> np.ndarray | None:
+def ordered_values(grouped: GroupedRows, series: Series) -> np.ndarray | None:
     """Return a series' values in order, merged as the site's rules require, or None if they are withheld."""
     feature = grouped.schema.design.feature(series.column)
     group = OVERALL if series.group is None else series.group
@@ -200,6 +205,11 @@ def _ordered_values(grouped: GroupedRows, series: Series) -> np.ndarray | None:
         return None
     values, patients = grouped.present(feature, grouped.members[group])
     return NO_QUARTILE_OF_ONE_PATIENT.in_lumps(values, patients, grouped.policy)
+
+
+def weights_in_bins(values: np.ndarray, edges: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Add up the weights of the values in each of the bins of `in_bins`."""
+    return np.bincount(np.searchsorted(edges, values), weights, len(edges) + 1).astype(float)
 
 
 def in_bins(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -25,20 +25,23 @@ _LOOSEST_SHARE = 0.1  # of a count; if its range is wider, the middle of it is n
 
 def statistics(counts: Counts, numbers: Numbers) -> Iterator[Statistic]:
     """Yield the table's lines: the groups' sizes, and then each column's."""
-    schema = counts.schema
-    yield _count_line(counts, "", None, "rows", counts.sizes)
-    if schema.options.group is not None or counts.has_repeats:
-        yield statistic_line(counts, "", None, "patients", Figures(counts.patients, counts.patients_hidden))
-
-    for feature in _columns_in_order(counts):
+    yield from lines_of_sizes(counts)
+    for feature in columns_in_order(counts):
         if feature in numbers.figures:
-            yield from _lines_of_a_number(counts, feature, numbers.figures[feature])
+            yield from lines_of_a_number(counts, feature, numbers.figures[feature])
         else:
             yield from _lines_of_a_category(counts, feature)
-        yield _count_line(counts, feature.name, None, "missing", counts.tables[feature].at(GAP))
+        yield count_line(counts, feature.name, None, "missing", counts.tables[feature].at(GAP))
 
 
-def _columns_in_order(counts: Counts) -> list[Feature]:
+def lines_of_sizes(counts: Counts) -> Iterator[Statistic]:
+    """Yield the line of each group's rows and, if a patient can have several, that of its patients."""
+    yield count_line(counts, "", None, "rows", counts.sizes)
+    if counts.schema.options.group is not None or counts.has_repeats:
+        yield statistic_line(counts, "", None, "patients", Figures(counts.patients, counts.patients_hidden))
+
+
+def columns_in_order(counts: Counts) -> list[Feature]:
     """Return the described columns in the order in which the user named them, or else in that of the files."""
     schema = counts.schema
     names = [*schema.options.variables(), *schema.design.order, *(feature.name for feature in counts.tables)]
@@ -46,9 +49,9 @@ def _columns_in_order(counts: Counts) -> list[Feature]:
     return sorted(counts.tables, key=lambda feature: keys.index(column_key(feature.name)))
 
 
-def _lines_of_a_number(counts: Counts, feature: Feature, figures: dict[StatisticName, Figures]) -> Iterator[Statistic]:
+def lines_of_a_number(counts: Counts, feature: Feature, figures: dict[StatisticName, Figures]) -> Iterator[Statistic]:
     """Yield a line for the mean, the SD and each quartile. The mean's has the standardised difference."""
-    means_and_sds = np.column_stack([_visible_values(figures["mean"]), _visible_values(figures["sd"])])
+    means_and_sds = np.column_stack([visible_values(figures["mean"]), visible_values(figures["sd"])])
     smd = differences.averaged(differences.of_numbers, list(means_and_sds[counts.compared]))
     for name, values in figures.items():
         yield statistic_line(counts, feature.name, None, name, values, smd if name == "mean" else None)
@@ -69,15 +72,15 @@ def _lines_of_a_category(counts: Counts, feature: Feature) -> Iterator[Statistic
 
     smd = _difference_of_shares(counts, shown.at(LEVELS))
     for index, level in enumerate(lines_of(feature, counts.schema)[LEVELS]):
-        if not _has_a_line(counts, feature, index, level):
+        if not has_a_line(counts, feature, index, level):
             continue
-        yield _count_line(counts, feature.name, level, "count", table.at(index), smd)
+        yield count_line(counts, feature.name, level, "count", table.at(index), smd)
         figures = Figures(percentages[index], table.hidden[index] | is_vague)
         yield statistic_line(counts, feature.name, level, "percent", figures)
         smd = None  # It stands on the first line only.
 
 
-def _has_a_line(counts: Counts, feature: Feature, index: int, level: str) -> bool:
+def has_a_line(counts: Counts, feature: Feature, index: int, level: str) -> bool:
     """Return whether a level is listed: an indicator's 1, and any other level that is declared or may have rows."""
     if is_indicator(feature, counts.schema):
         return level != "0"
@@ -93,11 +96,11 @@ def _difference_of_shares(counts: Counts, levels: Ranges) -> float | None:
     return differences.averaged(differences.of_shares, list(shares.T[counts.compared]))
 
 
-def _visible_values(figures: Figures) -> np.ndarray:
+def visible_values(figures: Figures) -> np.ndarray:
     return np.where(figures.hidden, np.nan, figures.values)
 
 
-def _count_line(
+def count_line(
     counts: Counts, column: str, level: str | None, name: StatisticName, ranges: Ranges, smd: float | None = None
 ) -> Statistic:
     """Return a line of counts, with the range of each hidden count that may have one."""
@@ -115,5 +118,5 @@ def statistic_line(
 ) -> Statistic:
     """Return one line of the table, with a value for each group that is shown."""
     as_number = int if name in _WHOLE_NUMBERS else float
-    values = [None if np.isnan(value) else as_number(value) for value in _visible_values(figures)[counts.shown]]
+    values = [None if np.isnan(value) else as_number(value) for value in visible_values(figures)[counts.shown]]
     return Statistic(column, level, name, values, figures.hidden[counts.shown].tolist(), smd)

@@ -3,33 +3,49 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from dsml_flower.analyses.describe.counts import Counts
-from dsml_flower.analyses.describe.curves.analysis import survival_analysis
+from dsml_flower.analyses.describe.curves.analysis import SurvivalFindings, survival_analysis
 from dsml_flower.analyses.describe.measurements import Numbers
-from dsml_flower.analyses.describe.report.contents import Statistic
+from dsml_flower.analyses.describe.report.contents import Statistic, Weighting
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.describe.table import statistics
+from dsml_flower.analyses.describe.weighted.scale import Scale, scale_of
+from dsml_flower.analyses.describe.weighted.table import WeightedTable
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.feature import OTHER_LEVEL
+from dsml_flower.tables.options import ColumnOptions
+
+
+class _Table(NamedTuple):
+    lines: list[Statistic]
+    numbers: Numbers
+    notes: list[Notice]
 
 
 def describe(sites: Federation, times: Sequence[float]) -> Findings:
     """Count the cells, and then find the numbers' figures and any survival curves, which share their trips."""
-    counts = Counts(sites)
-    if sites.schema.options.time is None:
-        numbers = Numbers(sites, counts)
+    options = sites.schema.options
+    scale = None
+    if options.weights is None:
+        counts = Counts(sites)
+    else:
+        counts, scale = sites.together([(sites.schema, Counts), (sites.schema, scale_of)])
+    if options.time is None:
+        tabulated = _tabulate(sites, counts, scale)
         survival = None
     else:
-        measure = partial(Numbers, counts=counts)
-        follow = partial(survival_analysis, counts=counts, times=times)
-        numbers, survival = sites.together([(sites.schema, measure), (sites.schema, follow)])
+        tabulate = partial(_tabulate, counts=counts, scale=scale)
+        follow = partial(survival_analysis, counts=counts, times=times, scale=scale)
+        tabulated, survival = sites.together([(sites.schema, tabulate), (sites.schema, follow)])
 
     names = [counts.name(group) for group in counts.shown]
-    table = TableOne(sites.schema.options.by, names, list(statistics(counts, numbers)), [])
+    weighting = None if scale is None else _weighting(options, scale, survival)
+    table = TableOne(options.by, names, tabulated.lines, [], weighting=weighting)
     findings = Findings()
     if survival is not None:
         lines = [*table.table1, *survival.lines]
@@ -39,10 +55,29 @@ def describe(sites: Federation, times: Sequence[float]) -> Findings:
         findings.warnings.extend(survival.warnings)
         findings.notes.extend(survival.notes)
     findings.sections.append(table)
-    findings.notes.extend(_notes_on_rules(counts, numbers, table.table1))
+    findings.notes.extend(_notes_on_rules(counts, tabulated.numbers, table.table1))
+    findings.notes.extend(tabulated.notes)
     findings.notes.extend(_notes_on_other_levels(counts, table.table1))
     findings.notes.extend(_notes_on_rows(counts))
     return findings
+
+
+def _tabulate(sites: Federation, counts: Counts, scale: Scale | None) -> _Table:
+    if scale is not None:
+        weighted = WeightedTable(sites, counts, scale)
+        return _Table(list(weighted.statistics()), weighted.numbers, list(weighted.notes()))
+    numbers = Numbers(sites, counts)
+    numbers.add_quartiles()
+    return _Table(list(statistics(counts, numbers)), numbers, [])
+
+
+def _weighting(options: ColumnOptions, scale: Scale, survival: SurvivalFindings | None) -> Weighting:
+    if options.propensity is not None:
+        return Weighting("propensity", estimand=options.estimand or "ate")
+    if not scale.are_frequencies:
+        return Weighting("sampling", options.weights)
+    counts_copies = survival is not None and survival.counts_copies
+    return Weighting("frequency", options.weights, at_risk="weights" if counts_copies else "rows")
 
 
 def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) -> Iterator[Notice]:
@@ -110,7 +145,8 @@ def _notes_on_rows(counts: Counts) -> Iterator[Notice]:
             f"A group of {quoted(options.by or '')} with too few patients has no column, and another group's "
             "figures cover for it. To have those, merge the small group with another (⟦recode=COL:OLD=NEW⟧)."
         )
-    if options.cohort and any(choice.get("weights") for choice in options.cohort.choices):
+    of_a_weighted_fit = options.cohort and any(choice.get("weights") for choice in options.cohort.choices)
+    if of_a_weighted_fit and options.weights is None:
         yield Notice.general("These are the rows of a weighted fit. The table is unweighted: each row counts once.")
     if options.entry is not None and counts.has_repeats:
         yield Notice.general(

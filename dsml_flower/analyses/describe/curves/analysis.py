@@ -12,6 +12,7 @@ from dsml_flower.analyses.describe.curves.messages import ExamineEpisodes
 from dsml_flower.analyses.describe.curves.survival import Curves, Plan
 from dsml_flower.analyses.describe.layout import stated_follow_up
 from dsml_flower.analyses.describe.report.contents import Comparison, Statistic, Survival
+from dsml_flower.analyses.describe.weighted.scale import Scale
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.notices import Notice
@@ -24,9 +25,12 @@ class SurvivalFindings(NamedTuple):
     lines: list[Statistic]  # of the table
     notes: list[Notice]
     warnings: list[Notice]
+    counts_copies: bool  # The numbers at risk and of events are sums of frequency weights.
 
 
-def survival_analysis(sites: Federation, counts: Counts, times: Sequence[float]) -> SurvivalFindings:
+def survival_analysis(
+    sites: Federation, counts: Counts, times: Sequence[float], scale: Scale | None
+) -> SurvivalFindings:
     """Find which groups the rules allow, and then draw and compare them in shared trips."""
     episodes = sites.total(ExamineEpisodes(gaps_join=counts.gaps_join))
     groups = counts.compared if counts.groups else [counts.overall]
@@ -39,10 +43,10 @@ def survival_analysis(sites: Federation, counts: Counts, times: Sequence[float])
         may_have_curve = WHOLE_STEPS.may_have_curves(stated, step)
         allowed = [group for group in groups if may_have_curve[group]]
 
-    plan = Plan(groups, allowed, stated, step, rows_are_dependent=bool(episodes.dependent[0]))
+    plan = Plan(groups, allowed, stated, step, rows_are_dependent=bool(episodes.dependent[0]), scale=scale)
     jobs: list[Callable[[Federation], Any]] = [partial(Curves, counts=counts, plan=plan, times=times)]
     if len(groups) > 1:
-        jobs.append(partial(compare_groups, counts=counts, groups=allowed, rows_are_dependent=plan.rows_are_dependent))
+        jobs.append(partial(compare_groups, counts=counts, plan=plan))
     curves, *comparisons = sites.together([(sites.schema, job) for job in jobs])
     return SurvivalFindings(
         curves=curves.curves,
@@ -51,4 +55,5 @@ def survival_analysis(sites: Federation, counts: Counts, times: Sequence[float])
         lines=list(curves.statistics()),
         notes=list(curves.remarks.notes(curves.curves)),
         warnings=list(curves.remarks.warnings(curves.curves, list(map(counts.name, groups)))),
+        counts_copies=curves.counts_copies,
     )

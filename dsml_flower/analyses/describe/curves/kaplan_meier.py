@@ -45,6 +45,17 @@ class Estimates(NamedTuple):
         return _log_log_interval(self.incidence, self.incidence_variance / np.maximum(self.incidence**2, _TINY))
 
 
+class Exposure(NamedTuple):
+    """Who was exposed to the failures of each bin."""
+
+    events: np.ndarray
+    competing: np.ndarray
+    survivors: np.ndarray  # They were exposed to the bin's failures, and outlived them.
+    at_risk: np.ndarray
+    unordered: np.ndarray  # the bin's entries and censored times that may lie on either side of a failure
+    entered: np.ndarray  # so far, in time to be exposed
+
+
 def _log_log_interval(estimate: np.ndarray, variance_of_log: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the 95% confidence limits, by way of log(-log p), so that they stay between 0 and 1."""
     with np.errstate(all="ignore"):
@@ -82,9 +93,14 @@ class FineGrid:
         self.event_edges = np.column_stack([self._points - margins, self._points + margins]).ravel()
         self.censored_edges = self.event_edges
         self.entry_edges = self.event_edges
+        self.places = 2 * np.searchsorted(self._points, times) + 1  # the bins of `times`
 
     def estimates(self, counts: Times) -> Estimates:
-        """Return the curve at `times`. Between two points, whoever enters or is censored is at risk half the way."""
+        """Return the curve at `times`."""
+        return _product_limit(self.exposure(counts)).at(self.places)
+
+    def exposure(self, counts: Times) -> Exposure:
+        """Between two points, whoever enters or is censored is at risk half the way."""
         failures = counts.events + counts.competing
         at_end = np.cumsum(counts.entries - counts.censored - failures)
         at_risk = np.append(0, at_end[:-1])
@@ -94,8 +110,10 @@ class FineGrid:
         unordered = counts.entries + counts.censored
         unordered[1::2] = 0
         at_risk[1] += counts.entries[1]  # Those who enter at time 0 are at risk from the start.
-        at_points = 2 * np.searchsorted(self._points, self.times) + 1
-        return _product_limit(counts.events, counts.competing, survivors, at_risk, unordered).at(at_points)
+        entered = np.cumsum(counts.entries) - counts.entries
+        entered[::2] += counts.entries[::2] / 2
+        # Sums of weights can miss 0 by rounding.
+        return Exposure(counts.events, counts.competing, np.maximum(survivors, 0), at_risk, unordered, entered)
 
 
 class CoarseGrid:
@@ -113,12 +131,14 @@ class CoarseGrid:
         self.event_edges = times[1:] + margins
         self.censored_edges = np.column_stack([middles + margins, times[1:] - margins]).ravel()
         self.entry_edges = np.append(at_start, self.censored_edges)
+        self.places = np.arange(len(times))  # the bins of `times`
 
     def estimates(self, counts: Times) -> Estimates:
-        """Return the curve at `times`.
+        """Return the curve at `times`."""
+        return _product_limit(self.exposure(counts))
 
-        The events at a time are not told apart from those before it, so they are no longer at risk then.
-        """
+    def exposure(self, counts: Times) -> Exposure:
+        """The events at a time are not told apart from those before it, so they are no longer at risk then."""
         events = np.append(0, counts.events[:-1])
         competing = np.append(0, counts.competing[:-1])
         failed = np.cumsum(events + competing)
@@ -131,7 +151,7 @@ class CoarseGrid:
         at_middle = np.append(0, observed[1::2]) - failed
         survivors = np.where(at_middle > 0, at_middle, at_risk / 2)
         unordered = np.append(0, np.diff((entered + censored)[::2]))
-        return _product_limit(events, competing, survivors, at_risk, unordered)
+        return Exposure(events, competing, survivors, at_risk, unordered, np.append(0, entered[1::2]))
 
 
 def _margins(points: np.ndarray, mean_time: float) -> np.ndarray:
@@ -141,14 +161,9 @@ def _margins(points: np.ndarray, mean_time: float) -> np.ndarray:
     return np.minimum(margins, np.minimum(spacings[:-1], spacings[1:]) / 3)  # No two margins may meet.
 
 
-def _product_limit(
-    events: np.ndarray, competing: np.ndarray, survivors: np.ndarray, at_risk: np.ndarray, unordered: np.ndarray
-) -> Estimates:
-    """Return the estimates after each bin.
-
-    `survivors` were exposed to the bin's failures and outlived them. `unordered` counts the bin's entries and censored
-    times that may lie on either side of a failure.
-    """
+def _product_limit(exposure: Exposure) -> Estimates:
+    """Return the estimates after each bin."""
+    events, competing, survivors, at_risk, unordered, _ = exposure
     failures = events + competing
     exposed = np.maximum(survivors + failures, _TINY)
     hazard = failures / exposed

@@ -5,24 +5,28 @@ from itertools import compress
 import numpy as np
 
 from dsml_flower.analyses.describe.counts import Counts
-from dsml_flower.analyses.describe.curves.messages import CountMeetings, SumLogRank
+from dsml_flower.analyses.describe.curves.messages import CountMeetings, LogRankSums, SumLogRank
+from dsml_flower.analyses.describe.curves.survival import Plan
 from dsml_flower.analyses.describe.layout import groups_of
 from dsml_flower.analyses.describe.report.contents import Comparison, LogRank
+from dsml_flower.analyses.describe.weighted.messages import SumWeightedLogRank, WeightedLogRankSums
+from dsml_flower.analyses.describe.weighted.scale import Scale
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET, Meetings
 from dsml_flower.protocol.sites import Federation
 
 _NO_VARIANCE = 1e-10  # An eigenvalue of the groups' correlations that is below this is rounding error.
 
 
-def compare_groups(sites: Federation, counts: Counts, groups: list[int], rows_are_dependent: bool) -> Comparison:
-    """Test whether the `groups`, which are those that may have a curve, have the same hazard."""
+def compare_groups(sites: Federation, counts: Counts, plan: Plan) -> Comparison:
+    """Test whether the groups that may have a curve have the same hazard."""
+    groups = plan.allowed
     options = sites.schema.options
     strata = tuple(options.formulas().strata_columns())
-    if rows_are_dependent:
+    if plan.rows_are_dependent:
         return Comparison(
             None,
-            "some patients' rows overlap in time, or follow an event, so they are not independent. A Cox model with "
-            "⟦group⟧ compares the groups, and allows for that.",
+            "some patients' rows overlap in time, follow an event or differ in weight, so they are not independent. A "
+            "Cox model with ⟦group⟧ compares the groups, and allows for that.",
         )
     if len(groups) < 2:
         return Comparison(None, "it could give a small count away (min-group-rows).")
@@ -32,7 +36,7 @@ def compare_groups(sites: Federation, counts: Counts, groups: list[int], rows_ar
         groups = _that_meet_enough(sites, counts, groups)
     if len(groups) < 2:
         return Comparison(None, _never_meet(counts, strata, has_rules))
-    total = sites.total(SumLogRank(groups=tuple(groups)))
+    total = _sums(sites, groups, plan.scale)
     meets = total.covariance.diagonal() > 0
     if not meets.any():
         return Comparison(None, _never_meet(counts, strata, has_rules))
@@ -45,7 +49,14 @@ def compare_groups(sites: Federation, counts: Counts, groups: list[int], rows_ar
         groups=() if has_all else names,
         strata=strata,
         is_cause_specific=bool(options.competing),
+        is_robust=plan.scale is not None and not plan.scale.are_frequencies,
     )
+
+
+def _sums(sites: Federation, groups: list[int], scale: Scale | None) -> LogRankSums | WeightedLogRankSums:
+    if scale is None:
+        return sites.total(SumLogRank(groups=tuple(groups)))
+    return sites.total(SumWeightedLogRank(groups=tuple(groups), unit=scale.unit, are_frequencies=scale.are_frequencies))
 
 
 def _that_meet_enough(sites: Federation, counts: Counts, groups: list[int]) -> list[int]:

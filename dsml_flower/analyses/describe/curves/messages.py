@@ -13,7 +13,7 @@ from pydantic import NonNegativeInt
 from dsml_flower.analyses.describe.layout import groups_of
 from dsml_flower.analyses.describe.messages import DOUBLINGS
 from dsml_flower.protocol.declarations import Discloses
-from dsml_flower.protocol.messages import Sums, SumsRequest
+from dsml_flower.protocol.messages import Body, Sums, SumsRequest
 from dsml_flower.protocol.quantile_messages import SITES_WITHHOLDING
 from dsml_flower.tables.schema import Schema
 
@@ -49,16 +49,20 @@ class TimeCounts(Sums):
     withheld: Annotated[np.ndarray, SITES_WITHHOLDING]
 
 
-class CountTimes(SumsRequest[TimeCounts], name="describe.CountTimes"):
+class OfTimes(Body):
     """The bins are as those of `CountBins`. Competing events have the events' bins."""
-
-    doing = "counting events by time"
 
     groups: tuple[NonNegativeInt, ...]
     event_edges: np.ndarray
     censored_edges: np.ndarray
     entry_edges: np.ndarray
     gaps_join: NonNegativeInt | None = None
+
+
+class CountTimes(OfTimes, SumsRequest[TimeCounts], name="describe.CountTimes"):
+    doing = "counting events by time"
+
+    as_copies: bool = False  # Each row counts as often as its weight says, at a site that has no rule on steps.
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         n_groups = len(self.groups)

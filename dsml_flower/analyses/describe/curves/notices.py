@@ -54,7 +54,7 @@ class Remarks:
         if self.rows_are_dependent:
             yield Notice.general(
                 "The curves count rows, and have no intervals: a patient's rows are not independent if they overlap in "
-                "time, or follow an event."
+                "time, follow an event, or differ in weight."
             )
 
     def _tolerance(self, curves: list[Survival]) -> str:
@@ -88,9 +88,10 @@ class Remarks:
         disclosive = [group for group in lacking if group not in self.too_rough]
         rough = [group for group in lacking if group in self.too_rough]
         kind = "incidence" if self.rounding.has_competing else "survival"
+        or_weight = "" if self.options.weights is None else ", or one patient's weight,"
         if disclosive:
             yield Notice.general(
-                f"There is no {kind} curve for {listed(disclosive)}: it could give a small count away."
+                f"There is no {kind} curve for {listed(disclosive)}: it could give a small count{or_weight} away."
             )
         if rough:
             yield Notice.general(

@@ -4,6 +4,7 @@ A *moment* is a distinct time of an event in one stratum. No risk set spans two 
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,12 +29,17 @@ class GroupsAtRisk:
         self._first = moments.count_up_to(spells.stratum, spells.entry)
         self._end = moments.count_up_to(spells.stratum, spells.exit)
 
-    def log_rank_sums(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each group's events less those expected, and the hypergeometric covariance of that."""
-        excess = np.bincount(self._groups[self._is_event], minlength=self._n_groups).astype(float)
+    def log_rank_sums(self, copies: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return each group's events less those expected, and the hypergeometric covariance of that.
+
+        Each row counts as often as its whole number of `copies`, or else once.
+        """
+        if copies is None:
+            copies = np.ones(len(self._groups))
+        excess = np.bincount(self._groups[self._is_event], copies[self._is_event], self._n_groups).astype(float)
         covariance = np.zeros((self._n_groups, self._n_groups))
-        all_events = np.bincount(self._end[self._is_event] - 1, minlength=self._n_moments)
-        for moments, at_risk in self._numbers_at_risk():
+        all_events = self._events_by_moment(copies)
+        for moments, at_risk in self._weights_at_risk(copies):
             events = all_events[moments]
             n_at_risk = at_risk.sum(axis=0)
             shares = at_risk / n_at_risk
@@ -44,16 +50,43 @@ class GroupsAtRisk:
         np.fill_diagonal(covariance, -covariance.sum(axis=1))
         return excess, covariance
 
-    def _numbers_at_risk(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield a block of moments, and each group's number at risk at them."""
+    def robust_sums(self, weights: np.ndarray, patients: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return each group's weighted events less those expected, and the sandwich covariance of that.
+
+        They make the robust score test of a weighted Cox model with Breslow's ties (Lin and Wei, 1989; Binder, 1992).
+        """
+        blocks = [at_risk for _, at_risk in self._weights_at_risk(weights)]
+        at_risk = np.hstack([np.empty((self._n_groups, 0)), *blocks]).T
+        all_at_risk = at_risk.sum(axis=1, keepdims=True)
+        shares = at_risk / all_at_risk
+        hazards = self._events_by_moment(weights)[:, None] / all_at_risk
+
+        def while_at_risk(by_moment: np.ndarray) -> np.ndarray:
+            running = np.vstack([np.zeros((1, by_moment.shape[1])), np.cumsum(by_moment, axis=0)])
+            return running[self._end] - running[self._first]
+
+        is_member = self._groups[:, None] == np.arange(self._n_groups)
+        residuals = while_at_risk(hazards * shares) - is_member * while_at_risk(hazards)
+        residuals[self._is_event] += is_member[self._is_event] - shares[self._end[self._is_event] - 1]
+        residuals *= np.where(self._groups >= 0, weights, 0)[:, None]
+        meets = self.log_rank_sums()[1].diagonal() > 0
+        residuals[:, ~meets] = 0  # They would be rounding errors.
+        if patients is not None:
+            residuals = np.column_stack([np.bincount(patients, column) for column in residuals.T])
+        return residuals.sum(axis=0), residuals.T @ residuals
+
+    def _events_by_moment(self, weights: np.ndarray) -> np.ndarray:
+        return np.bincount(self._end[self._is_event] - 1, weights[self._is_event], self._n_moments)
+
+    def _weights_at_risk(self, weights: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield a block of moments, and each group's weight at risk at them."""
         members = [self._groups == group for group in range(self._n_groups)]
-        bounds = [(np.sort(self._first[rows]), np.sort(self._end[rows])) for rows in members]
+        entries = [_Running.of(self._first[rows], weights[rows]) for rows in members]
+        exits = [_Running.of(self._end[rows], weights[rows]) for rows in members]
         for start in range(0, self._n_moments, _MOMENTS_PER_BLOCK):
             checkpoint()
             moments = np.arange(start, min(start + _MOMENTS_PER_BLOCK, self._n_moments))
-            entered = np.array([np.searchsorted(first, moments, "right") for first, _ in bounds])
-            left = np.array([np.searchsorted(end, moments, "right") for _, end in bounds])
-            yield moments, entered - left
+            yield moments, np.array([_between(*pair, moments) for pair in zip(entries, exits, strict=True)])
 
     def meetings(self, table: Table) -> Meetings:
         """Count the patients by whom the groups meet. `table` has the same rows, and knows their patients."""
@@ -85,3 +118,22 @@ class GroupsAtRisk:
             table.patients_by(np.where(has_event, self._groups, -1), self._n_groups),
             table.patients_by(np.where(is_at_risk, self._groups, -1), self._n_groups),
         )
+
+
+class _Running(NamedTuple):
+    """Some rows' moments in order, and the running sum of their weights, from 0."""
+
+    moments: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, moments: np.ndarray, weights: np.ndarray) -> "_Running":
+        order = np.argsort(moments, kind="stable")
+        return cls(moments[order], np.append(0, np.cumsum(weights[order])))
+
+
+def _between(entries: _Running, exits: _Running, moments: np.ndarray) -> np.ndarray:
+    """Return the weight that has entered and not left at each moment. It is exactly 0 where no row has."""
+    entered = np.searchsorted(entries.moments, moments, "right")
+    left = np.searchsorted(exits.moments, moments, "right")
+    return np.where(entered > left, entries.weights[entered] - exits.weights[left], 0)

@@ -70,15 +70,32 @@ class Rounding(NamedTuple):
             return rounded
         return self._held(rounded, unrounded, shown) or self._with_margin(rounded, unrounded, shift)
 
+    def weighted(self, rounded: Rounded, weighted: Estimates, weight_of_an_event: float, shown: Times) -> Rounded:
+        """Return the weighted estimates at those times of the unweighted curve at which they are not too rough.
+
+        The numbers at risk and of events stay those of rows.
+        """
+        miscount = self._miscount(rounded.estimates.events, shown.events)
+        shift = miscount * weight_of_an_event * self._weight_of_an_event(weighted, least=weight_of_an_event or 1)
+        is_rough = np.round(shift, 12) > MAX_SHIFT
+        if not self.has_entry:
+            is_rough = np.logical_or.accumulate(is_rough)
+        estimates = weighted._replace(at_risk=rounded.estimates.at_risk, events=rounded.estimates.events)
+        margin = None
+        if self.has_competing and miscount.any():
+            margin = _margin(shift + weighted.incidence_doubt)
+        is_rough = rounded.is_rough | (rounded.is_followed & is_rough)
+        return Rounded(estimates, rounded.is_followed, is_rough, rounded.is_off & ~is_rough, margin)
+
     def _miscount(self, so_far: np.ndarray, by_bin: np.ndarray) -> np.ndarray:
         """Sites with rules of their own round independently, so their errors add as squares."""
         at_each_site = Policy().min_group_rows - 1  # half of the longest step, as it may be any site's last
         of_total = WHOLE_STEPS.miscount(so_far, by_bin.sum(), self.step)
         return np.hypot(of_total, at_each_site * math.sqrt(self.sites_with_own_rules))
 
-    def _weight_of_an_event(self, estimates: Estimates) -> np.ndarray:
+    def _weight_of_an_event(self, estimates: Estimates, least: float = 1) -> np.ndarray:
         """Return how far one event moves the curve. It is from the rounded counts alone, and so tells nothing more."""
-        at_risk = np.maximum(estimates.at_risk, 1)
+        at_risk = np.maximum(estimates.at_risk, least)
         if self.has_entry and not self.knows_the_error:
             # An event that was missed while few were at risk stays in the whole curve.
             at_risk = np.minimum.accumulate(np.where(estimates.at_risk > 0, at_risk, np.inf))
@@ -104,9 +121,14 @@ class Rounding(NamedTuple):
     def _with_margin(self, rounded: Rounded, unrounded: Estimates, shift: np.ndarray) -> Rounded:
         """Return the curve with a margin for its incidence, and without the rare times at which that is too small."""
         estimates = rounded.estimates
-        margin = np.ceil(np.round(_MARGINS_PER_UNIT * (shift + estimates.incidence_doubt), 9)) / _MARGINS_PER_UNIT
-        margin[0] = 0  # No event is counted at time 0.
+        margin = _margin(shift + estimates.incidence_doubt)
         is_off = rounded.is_off
         if self.knows_the_error:
             is_off = is_off | (rounded.is_usable & (np.abs(estimates.incidence - unrounded.incidence) > margin))
         return rounded._replace(is_off=is_off, margin=margin)
+
+
+def _margin(error: np.ndarray) -> np.ndarray:
+    margin = np.ceil(np.round(_MARGINS_PER_UNIT * error, 9)) / _MARGINS_PER_UNIT
+    margin[0] = 0  # No event is counted at time 0.
+    return margin

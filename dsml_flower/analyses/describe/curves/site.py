@@ -17,13 +17,14 @@ from dsml_flower.analyses.describe.curves.messages import (
     ExamineEpisodes,
     LogRankSums,
     MeetingCounts,
+    OfTimes,
     SumLogRank,
     TimeCounts,
 )
 from dsml_flower.analyses.describe.curves.risk_sets import GroupsAtRisk
 from dsml_flower.analyses.describe.grouped_rows import GroupedRows, rounded_up_rows
 from dsml_flower.analyses.describe.layout import described, stated_follow_up
-from dsml_flower.analyses.describe.site import as_doublings, grouped_rows, in_bins
+from dsml_flower.analyses.describe.site import as_doublings, grouped_rows, weights_in_bins, weights_of
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Times
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
@@ -42,35 +43,48 @@ def _spells(rows: Rows) -> Spells:
     return rows.remember("spells", lambda: spells_of(rows.table, rows.schema))
 
 
-def _followed(rows: Rows, members: np.ndarray) -> np.ndarray:
+def followed(rows: Rows, members: np.ndarray) -> np.ndarray:
     """Return those of these rows that have a status and are ever at risk."""
     return members[_spells(rows).status[members] != NO_STATUS]
 
 
-def _counted_spells(rows: Rows, members: np.ndarray) -> tuple[Spells, np.ndarray | None]:
-    """Return the spells behind the curve of these rows, and the patient of each.
+def counted_spells(rows: Rows, members: np.ndarray) -> tuple[Spells, np.ndarray]:
+    """Return the spells behind the curve of these rows, and a row of each.
 
     A policy's steps grow with the most spells of a patient, so consecutive episodes are joined.
     """
-    followed = _followed(rows, members)
-    spells = _spells(rows).take(followed)
+    row_indices = followed(rows, members)
+    spells = _spells(rows).take(row_indices)
     if rows.table.patient_numbers is None:
-        return spells, None
-    return episodes.joined(spells, rows.table.patient_numbers[followed])
+        return spells, row_indices
+    spells, first = episodes.joined(spells, rows.table.patient_numbers[row_indices], _weights(rows)[row_indices])
+    return spells, row_indices[first]
+
+
+def _weights(rows: Rows) -> np.ndarray:
+    return np.ones(rows.table.n_rows) if rows.schema.options.weights is None else weights_of(rows)
 
 
 def _spells_of_a_patient(rows: Rows, grouped: GroupedRows) -> np.ndarray:
     """Return the most spells of any patient in each group, rounded up."""
-    return np.array([rounded_up_rows(_counted_spells(rows, members)[1]) for members in grouped.members])
+    patients = rows.table.patient_numbers
+    if patients is None:
+        return np.ones(len(grouped.members), int)
+    return np.array([rounded_up_rows(patients[counted_spells(rows, members)[1]]) for members in grouped.members])
+
+
+def own_step(request: OfTimes, rows: Rows, grouped: GroupedRows) -> int:
+    """Return the step to which a site with rules of its own rounds these groups' counts."""
+    return WHOLE_STEPS.step(_spells_of_a_patient(rows, grouped)[list(request.groups)], grouped.policy)
 
 
 @handles(ExamineEpisodes)
 def examine_episodes(request: ExamineEpisodes, rows: Rows) -> Episodes:
     """Say whether the rows are independent, and roughly how many spells a patient can have in each group."""
     table = rows.table
-    followed = _followed(rows, np.arange(table.n_rows))
+    row_indices = followed(rows, np.arange(table.n_rows))
     dependent = any(
-        episodes.are_dependent(_spells(rows).take(followed), patients[followed])
+        episodes.are_dependent(_spells(rows).take(row_indices), patients[row_indices], _weights(rows)[row_indices])
         for patients in (table.groups, table.declared_patients)
         if patients is not None
     )
@@ -85,14 +99,8 @@ def examine_episodes(request: ExamineEpisodes, rows: Rows) -> Episodes:
 def count_times(request: CountTimes, rows: Rows) -> TimeCounts:
     """Count each group's events, censored times and entries in the bins of the request."""
     grouped = grouped_rows(rows, request.gaps_join)
-    curves = {}
-    for group in request.groups:
-        members = grouped.members[group]
-        spells, _ = _counted_spells(rows, members)
-        curves[group] = _Counted(_in_bins_of(request, spells), len(_followed(rows, members)) - len(spells.exit))
-    if grouped.has_own_rules:
-        curves = _coarsened(rows, grouped, curves)
-
+    as_copies = request.as_copies and not WHOLE_STEPS.applies(rows.site.policy)
+    curves = shown_times(request, rows, np.rint(weights_of(rows)) if as_copies else None)
     sums = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
     for index, group in enumerate(request.groups):
         if group not in curves:
@@ -104,24 +112,41 @@ def count_times(request: CountTimes, rows: Rows) -> TimeCounts:
     return TimeCounts(rows=rows.table.n_rows, **sums)
 
 
-def _in_bins_of(request: CountTimes, spells: Spells) -> Times:
+def shown_times(request: OfTimes, rows: Rows, copies: np.ndarray | None = None) -> dict[int, _Counted]:
+    """Return the counts of each group that may have a curve, as the site's rules let it tell them."""
+    grouped = grouped_rows(rows, request.gaps_join)
+    if copies is None:
+        copies = np.ones(rows.table.n_rows)
+    curves = {}
+    for group in request.groups:
+        members = grouped.members[group]
+        spells, row_indices = counted_spells(rows, members)
+        joined = copies[followed(rows, members)].sum() - copies[row_indices].sum()
+        curves[group] = _Counted(in_bins_of(request, spells, copies[row_indices]), joined)
+    if grouped.has_own_rules:
+        return _coarsened(grouped, curves, own_step(request, rows, grouped))
+    return curves
+
+
+def in_bins_of(request: OfTimes, spells: Spells, weights: np.ndarray) -> Times:
+    """Add up the spells' weights by the bins of their exits, and by those of their entries."""
+
     def exits(status: int, edges: np.ndarray) -> np.ndarray:
-        return in_bins(np.sort(spells.exit[spells.status == status]), edges)
+        has_status = spells.status == status
+        return weights_in_bins(spells.exit[has_status], edges, weights[has_status])
 
     return Times(
         events=exits(EVENT, request.event_edges),
         censored=exits(CENSORED, request.censored_edges),
         competing=exits(COMPETING, request.event_edges),
-        entries=in_bins(np.sort(spells.entry), request.entry_edges),
+        entries=weights_in_bins(spells.entry, request.entry_edges, weights),
     )
 
 
-def _coarsened(rows: Rows, grouped: GroupedRows, curves: dict[int, _Counted]) -> dict[int, _Counted]:
+def _coarsened(grouped: GroupedRows, curves: dict[int, _Counted], step: int) -> dict[int, _Counted]:
     """Round the counts to whole steps of patients, and drop the groups that may have no curve."""
-    policy = grouped.policy
     tables = {feature: grouped.ranges(feature, grouped.cells(feature)) for feature in described(grouped.schema)}
     stated = stated_follow_up(grouped.schema, grouped.size_ranges, tables)
-    step = WHOLE_STEPS.step(_spells_of_a_patient(rows, grouped)[list(curves)], policy)
     allowed = WHOLE_STEPS.may_have_curves(stated, step)
 
     groups = [group for group in curves if allowed[group]]
@@ -138,7 +163,7 @@ def _coarsened(rows: Rows, grouped: GroupedRows, curves: dict[int, _Counted]) ->
 @handles(CountMeetings)
 def count_meetings(request: CountMeetings, rows: Rows) -> MeetingCounts:
     """Count the patients by whom the groups meet, and name the groups that the site's own rules keep from a test."""
-    meetings = _groups_at_risk(rows, request.groups).meetings(rows.table)
+    meetings = groups_at_risk(rows, request.groups).meetings(rows.table)
     return MeetingCounts(
         rows=rows.table.n_rows,
         events=NO_SMALL_COUNTS.enough_or_none(meetings.events, rows.min_cell).astype(float),
@@ -151,19 +176,19 @@ def count_meetings(request: CountMeetings, rows: Rows) -> MeetingCounts:
 def sum_log_rank(request: SumLogRank, rows: Rows) -> LogRankSums:
     """Sum the groups' events less those expected, over the site's strata."""
     grouped = grouped_rows(rows, None)
-    at_risk = _groups_at_risk(rows, request.groups)
+    at_risk = groups_at_risk(rows, request.groups)
     if grouped.has_own_rules:
         ENOUGH_MEET.require(at_risk.meetings(rows.table), grouped.policy)
     excess, covariance = at_risk.log_rank_sums()
     return LogRankSums(rows=rows.table.n_rows, excess=excess, covariance=covariance)
 
 
-def _groups_at_risk(rows: Rows, groups: Sequence[int]) -> GroupsAtRisk:
+def groups_at_risk(rows: Rows, groups: Sequence[int]) -> GroupsAtRisk:
     """Return the risk sets of these groups. A row with a gap in a column of strata() is left out, as in R."""
     members = grouped_rows(rows, None).members
     places = np.full(rows.table.n_rows, -1)
     for place, group in enumerate(groups):
-        places[_followed(rows, members[group])] = place
+        places[followed(rows, members[group])] = place
 
     strata = np.zeros(rows.table.n_rows, np.int64)
     for name in rows.schema.options.formulas().strata_columns():

@@ -20,6 +20,8 @@ from dsml_flower.analyses.describe.layout import OVERALL, states_follow_up_of_al
 from dsml_flower.analyses.describe.measurements import Figures
 from dsml_flower.analyses.describe.report.contents import Statistic, Survival
 from dsml_flower.analyses.describe.table import statistic_line
+from dsml_flower.analyses.describe.weighted.curves import GroupTimes, WeightedCurve, weighted_curves
+from dsml_flower.analyses.describe.weighted.scale import Scale
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
@@ -38,6 +40,7 @@ class Plan(NamedTuple):
     stated: Stated
     step: int
     rows_are_dependent: bool
+    scale: Scale | None  # of the weights, if there are any
 
 
 class Curves:
@@ -47,7 +50,10 @@ class Curves:
         """Ask the sites for their counts by time, round the totals as the policy requires, and draw the curves."""
         self._counts = counts
         self._options = sites.schema.options
-        self._groups, self._allowed, self._stated, self._step, self._rows_are_dependent = plan
+        self._groups, self._allowed, self._stated, self._step, self._rows_are_dependent, scale = plan
+        is_rounded = plan.step > 1 or counts.sites_have_own_rules
+        # The rules count patients, so frequency weights make copies of the rows only where no rule applies.
+        self.counts_copies = scale is not None and scale.are_frequencies and not is_rounded
         self._timing = choose_timing(counts, plan.stated, times)
         self._grid = self._timing.grid
         self._times_were_asked = bool(times)
@@ -58,14 +64,23 @@ class Curves:
         counted = self._count(sites)
         self._require_censored(counted)
         coarse = WHOLE_STEPS.coarsened(list(counted.values()), plan.stated.at(list(counted)), plan.step)
+        shown = dict(zip(counted, coarse, strict=True))
+        self._weighted: dict[int, WeightedCurve] = {}
+        if scale is not None and not self.counts_copies:
+            by_group = {group: self._group_times(group, counted[group], shown[group]) for group in counted}
+            self._weighted = weighted_curves(sites, counts, scale, self._grid, by_group, plan.step)
+            shown = {group: shown[group] for group in self._weighted}
 
         self.curves: list[Survival] = []
         self.drawn: list[Survival] = []  # The same at the usual times too, since a few would make a poor plot.
         self.remarks = Remarks(self._options, self._timing, self._rounding, plan.rows_are_dependent)
         self._followed = np.full(len(counts.rows), np.nan)
         self._events = np.full(len(counts.rows), np.nan)
-        for group, shown in zip(counted, coarse, strict=True):
-            self._add_curve(group, shown, counted[group])
+        for group in shown:
+            self._add_curve(group, shown[group], counted[group])
+
+    def _group_times(self, group: int, counted: Times, shown: Times) -> GroupTimes:
+        return GroupTimes(counted, shown, self._counts.rows[group] - counted.n_rows - self._joined[group])
 
     def _count(self, sites: Federation) -> dict[int, Times]:
         """Return the counts by time over all sites, for the groups that may have a curve."""
@@ -77,6 +92,7 @@ class Curves:
             censored_edges=self._grid.censored_edges,
             entry_edges=self._grid.entry_edges,
             gaps_join=self._counts.gaps_join,
+            as_copies=self.counts_copies,
         )
         total = sites.evidence(request)
         self._joined[self._allowed] = total.joined
@@ -114,6 +130,8 @@ class Curves:
             estimates = estimates._replace(at_risk=WHOLE_STEPS.whole(estimates.at_risk, self._step))
         is_followed = (estimates.at_risk > 0) & self._has_its_events(group, estimates, shown, counted)
         rounded = self._rounding.judge(estimates, self._grid.estimates(counted), shown, is_followed)
+        if group in self._weighted:
+            rounded = self._rounding.weighted(rounded, *self._weighted[group], shown)
 
         name = self._counts.name(group)
         times = self._grid.times
@@ -206,7 +224,8 @@ class Curves:
         events = self._events.copy()
         followed[OVERALL] = followed[self._groups].sum()
         events[OVERALL] = events[self._groups].sum()
-        if np.isnan(events[OVERALL]) and states_follow_up_of_all(counts.schema, counts.sizes, counts.tables):
+        is_stated = not self.counts_copies and states_follow_up_of_all(counts.schema, counts.sizes, counts.tables)
+        if np.isnan(events[OVERALL]) and is_stated:
             followed[OVERALL] = self._stated.rows.low[OVERALL]
             events[OVERALL] = self._stated.events.low[OVERALL]
 

@@ -3,8 +3,19 @@
 from typing import Literal, NamedTuple
 
 StatisticName = Literal[
-    "rows", "patients", "count", "percent", "mean", "sd", "median", "q1", "q3", "missing", "followed", "events"
-]
+    "rows", "patients", "weight", "effective", "count", "percent", "mean", "sd", "median", "q1", "q3", "missing",
+    "followed", "events",
+]  # fmt: skip
+
+
+class Weighting(NamedTuple):
+    """How the figures are weighted."""
+
+    kind: Literal["frequency", "sampling", "propensity"]
+    column: str | None = None  # of frequency or sampling weights
+    estimand: str | None = None  # of propensity weights
+    imputations: int | None = None
+    at_risk: Literal["rows", "weights"] = "rows"  # what a curve's numbers at risk and of events count
 
 
 class CountRange(NamedTuple):
@@ -61,3 +72,4 @@ class Comparison(NamedTuple):
     groups: tuple[str, ...] = ()  # those that it compares, if they are not all
     strata: tuple[str, ...] = ()  # beside the site
     is_cause_specific: bool = False
+    is_robust: bool = False  # It is weighted, and its variance is a sandwich.

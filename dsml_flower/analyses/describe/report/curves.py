@@ -150,7 +150,7 @@ def log_rank(comparison: Comparison) -> str:
     test = comparison.test
     if test is None:
         return spelled(f"There is no log-rank test: {comparison.obstacle}")
-    name = "Log-rank test"
+    name = "Weighted log-rank test (robust variance)" if comparison.is_robust else "Log-rank test"
     if comparison.is_cause_specific:
         name += " of the cause-specific hazard"
     if comparison.groups:

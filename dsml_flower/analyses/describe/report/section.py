@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import field
 from typing import Any
 
-from dsml_flower.analyses.describe.report import curves, words
-from dsml_flower.analyses.describe.report.contents import Comparison, Statistic, Survival
+from dsml_flower.analyses.describe.report import curves, weighting_words, words
+from dsml_flower.analyses.describe.report.contents import Comparison, Statistic, Survival, Weighting
 from dsml_flower.report.blocks import Block, Sentences, in_parts
 from dsml_flower.report.contents import Report
 from dsml_flower.report.framing import Framing
@@ -22,6 +22,7 @@ class TableOne(Section, name="describe.TableOne"):
     survival: list[Survival]
     comparison: Comparison | None = None
     drawn: list[Survival] = field(default_factory=list)  # the curves at the plot's times
+    weighting: Weighting | None = None
 
     is_the_result = True
     replaces_keys = ("groups",)
@@ -44,8 +45,12 @@ class TableOne(Section, name="describe.TableOne"):
         if not verbose:
             grid, footnote = words.shortened(words.narrowed(grid))
         yield from in_parts(grid, footnote=footnote)
+        if self.weighting is not None:
+            yield Sentences([weighting_words.footnote(self.weighting)])
         if self.survival:
             yield from in_parts(curves.table_for_screen(self.survival), curves.title(self.survival))
+        if self.survival and self.weighting is not None:
+            yield Sentences([weighting_words.of_curves(self.weighting)])
         if self.comparison is not None:
             yield Sentences([curves.log_rank(self.comparison)])
 
@@ -55,14 +60,27 @@ class TableOne(Section, name="describe.TableOne"):
         if place is not Place.RESULT:
             return ""
         return render(
-            "description.html.jinja", __package__, report=report, section=self, description=words, survival=curves
+            "description.html.jinja",
+            __package__,
+            report=report,
+            section=self,
+            description=words,
+            survival=curves,
+            weights=weighting_words,
         )
+
+    def methods_sentences(self, report: Report) -> list[str]:
+        if self.weighting is None:
+            return []
+        has_a_test = self.comparison is not None and self.comparison.test is not None
+        return weighting_words.methods_sentences(self.weighting, bool(self.survival), has_a_test)
 
     def shared_with(self, site: str) -> Section:
         return self
 
     def reframe(self, report: Report, framing: Framing) -> Framing:
-        return Framing("Table 1", "Described", f"{__package__}:repeat.html.jinja", steps_shown_if_zero=())
+        title = "Table 1" if self.weighting is None else "Weighted Table 1"
+        return Framing(title, "Described", f"{__package__}:repeat.html.jinja", steps_shown_if_zero=())
 
     def overall_count(self, statistic: str) -> int | None:
         """Return the rows that were `followed`, or their `events`. None is withheld."""
@@ -86,6 +104,8 @@ class TableOne(Section, name="describe.TableOne"):
             if compares_groups:
                 row.append(line.smd)
             rows.append(row)
+        if self.weighting is not None and not as_numbers:
+            rows.append([weighting_words.title(self.weighting), "weighting", *[None] * (len(header) - 2)])
         return rows
 
 

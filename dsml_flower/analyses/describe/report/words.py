@@ -18,7 +18,8 @@ FOOTNOTE = (
 _MAX_LINES = 30  # of Table 1 in a summary
 _QUARTILES: tuple[StatisticName, ...] = ("median", "q1", "q3")
 _MEDIAN = "  median (quartiles)"
-_COUNT_AND_PERCENT = "{:,} ({:.1f}%)"
+_SIZES = {"rows": "rows", "patients": "patients", "weight": "sum of weights", "effective": "effective number"}
+_FEWEST_IN_TENTHS = 10  # Sums of weights that are all below this are given to three figures.
 _GROUPED_FROM = 10_000  # Commas in smaller numbers would only be confused with those between the quartiles.
 _OF_CURVES = ("followed", "events")  # These statistics are printed with the survival curves.
 # A column whose spread is outside these limits is printed to four significant figures.
@@ -81,22 +82,31 @@ def _rows_of_column(column: str, lines: ColumnLines) -> Iterator[list[str]]:
         return [_cell(pattern, parts, group) for group in range(len(parts[0].values))]
 
     if (None, "rows") in lines:  # These are the sizes of the groups, and of no column.
-        yield from ([name, *cells("{:,}", None, name)] for _, name in lines)
+        yield from ([_SIZES[name], *cells(_pattern_of([line]), None, name)] for (_, name), line in lines.items())
         return
     missing = lines[None, "missing"]
     levels = [level for level, name in lines if name == "count"]
+    count_and_percent = _pattern_of([lines[level, "count"] for level in levels]) + " ({:.1f}%)"
     if (None, "mean") in lines:
         mean, median = _number_patterns(lines)
         yield [f"{column}, mean (SD)", *_means(mean, lines)]
         yield [_MEDIAN, *cells(f"{median} ({median}, {median})", None, *_QUARTILES)]
     elif len(levels) == 1:  # such as the ones of a column of 0 and 1
-        yield [f"{column} = {levels[0]}, n (%)", *cells(_COUNT_AND_PERCENT, levels[0], "count", "percent")]
+        yield [f"{column} = {levels[0]}, n (%)", *cells(count_and_percent, levels[0], "count", "percent")]
     else:
         yield [f"{column}, n (%)", *[""] * len(missing.values)]
         for level in levels:
-            yield [f"  {level}", *cells(_COUNT_AND_PERCENT, level, "count", "percent")]
+            yield [f"  {level}", *cells(count_and_percent, level, "count", "percent")]
     if any(missing.values) or missing.withheld[0]:
         yield ["  missing", *cells("{:,}", None, "missing")]
+
+
+def _pattern_of(counts: list[Statistic]) -> str:
+    """Return the format of some counts, which may be sums of weights."""
+    values = [value for line in counts for value in line.values if value is not None]
+    if all(isinstance(value, int) for value in values):
+        return "{:,}"
+    return "{:,.1f}" if max(values) >= _FEWEST_IN_TENTHS else "{:.3g}"
 
 
 def _means(pattern: str, lines: ColumnLines) -> Iterator[str]:
