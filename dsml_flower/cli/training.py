@@ -21,7 +21,7 @@ FIT_FLAGS = {
     "timeout",
     *names_in("columns", "format", "method", "prediction", "validation", "simulation"),
 }
-_OF_MODELS = {*names_in("method"), *settings_of_models(), "weights", "device"}
+_OF_MODELS = {*names_in("method"), *settings_of_models(), "device"}
 
 
 def digits() -> tuple[Any, Any]:
@@ -88,7 +88,7 @@ def describe(study_file: Path | None, verbose: bool, **given: Any) -> None:
     """Make Table 1 of the sites' rows and, with --time and --label, Kaplan-Meier curves.
 
     It shows every column, or those of a --formula such as "~ age + C(stage)". With a fit's study.toml, it
-    takes that fit's rows, unweighted.
+    takes that fit's rows, unweighted unless --weights or --propensity is given.
 
     \b
     dsml-flower describe leeds.csv bern.csv --by disease --out table

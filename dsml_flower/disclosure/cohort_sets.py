@@ -196,7 +196,9 @@ def summed_features(schema: Schema) -> list[tuple[str, Feature]]:
     options = schema.options
     features = [feature for feature in schema.design.features if feature.levels is None or options.describing]
     by_source = [(source, feature) for feature in features for source in _sources_of(feature.name, options)]
-    parts = {} if options.describing else {"outcome": schema.outcome.column, **options.roles()}
+    parts = {"outcome": schema.outcome.column, **options.roles()}
+    if options.describing:
+        parts = {part: name for part, name in parts.items() if part == "weights"}
     by_part = [
         (PARTS[part], feature)
         for part, name in parts.items()
