@@ -92,7 +92,7 @@ def _runs(sums: np.ndarray, is_enough: Callable[[np.ndarray], bool]) -> np.ndarr
 
 
 def _means(sums: np.ndarray, rows: np.ndarray, step: int) -> np.ndarray:
-    """Return the stretches' means. Under the rule they lose the digits by which a curve could be set against a table."""
+    """Return the stretches' means. Under the rule they lose the digits that could be set against a table's."""
     means = sums / np.maximum(rows, 1)
     if step == 1:
         return means

@@ -86,7 +86,7 @@ class WeightedNumbers:
         return NO_WEIGHT_OF_A_FEW.unit_of_histograms(mean_weight, self._scale.are_frequencies, policy)
 
     def _allowed_query(self, number: int, group: int, unit: float) -> Query:
-        """Return the query for those quartiles that the policy allows. Unequal weights make a group count as smaller."""
+        """Return the query for those quartiles that the policy allows. Unequal weights make a group smaller."""
         counts = self._counts
         series = Series(self._features[number].name, None if group == counts.overall else group)
         query = Query(series, self._means[number, group], self._sds[number, group], sorted(QUARTILES))

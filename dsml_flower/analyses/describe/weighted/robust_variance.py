@@ -1,8 +1,8 @@
 """The robust variance of a weighted curve, from the sums of the weights and of their squares in each bin of time.
 
 It is the infinitesimal jackknife of R's `survfit(robust = TRUE)`: the sum of the squares of each patient's weight times
-their *influence*, which is the curve's derivative in that weight. Without late entry, all who are still at risk have had
-the same influence, so the sums by bin are enough. With it, those who leave are taken to have had the mean influence.
+their *influence*, which is the curve's derivative in that weight. Without late entry, all who are at risk have had the
+same influence, so the sums by bin are enough. With it, those who leave are taken to have had the mean influence.
 """
 
 import numpy as np

@@ -42,8 +42,9 @@ class WeightedTable:
         """Apply the unweighted rules, sum the weights where those allow it, and judge the sums."""
         self._counts = counts
         self._scale = scale
-        jobs = [partial(Numbers, counts=counts), partial(pools_of, counts=counts)]
-        self.numbers, pools = sites.together([(sites.schema, job) for job in jobs])
+        measure = partial(Numbers, counts=counts)
+        pool = partial(pools_of, counts=counts)
+        self.numbers, pools = sites.together([(sites.schema, measure), (sites.schema, pool)])
         self._totals = WeightTotals(sites, counts, scale, pools, self.numbers.too_few)
         self._weighted = WeightedNumbers(counts, self.numbers, self._totals, scale)
         sites.together([(sites.schema, self._totals.judge), (sites.schema, self._weighted.find_quartiles)])

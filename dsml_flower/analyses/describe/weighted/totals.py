@@ -4,7 +4,6 @@ A column has a *line* for each level, and a last one for its gaps. Its withheld 
 column that is described by a mean. An array's last axis is the groups, and then all rows.
 """
 
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ def pools_of(sites: Federation, counts: Counts) -> dict[Feature, np.ndarray]:
     numbers = numbers_of(sites.schema)
     columns = [feature for feature in counts.tables if feature not in numbers]
     columns += [feature for feature in numbers if counts.tables[feature].high[GAP].any()]
-    hidden = [counts.tables[feature].hidden[:, ~counts.sizes.hidden].any(axis=1) for feature in columns]
+    hidden = [np.asarray(counts.tables[feature].hidden[:, ~counts.sizes.hidden].any(axis=1)) for feature in columns]
     if columns and NO_WEIGHT_OF_A_FEW.applies(counts.policy):
         request = CrossColumns(**_of_cells(counts, columns), most=counts.policy.min_group_rows)
         crossed = Crossed(sites.evidence(request).patients, slices_of(list(map(len, hidden))), counts.has_repeats)
@@ -89,7 +88,7 @@ class WeightTotals:
         policy = self._counts.policy
         if not NO_DOMINANT_WEIGHT.applies(policy):
             return
-        asked = {field.name: getattr(self._request, field.name) for field in fields(self._request)}  # type: ignore[arg-type]
+        asked = vars(self._request)
         total = self._total
         found = sites.evidence(
             FindDominantWeights(**asked, sizes=total.sizes, cells=total.cells, moments=total.moments)
