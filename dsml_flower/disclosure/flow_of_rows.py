@@ -74,7 +74,7 @@ def _possible_steps(options: ColumnOptions) -> set[str]:
         "outside_rows": options.where is not None,
         "unlabelled_rows": not options.describing,
         "unlisted_rows": bool(options.negative) and not options.describing,
-        "incomplete_rows": options.complete_cases or computes or (bool(options.roles()) and not options.describing),
+        "incomplete_rows": options.complete_cases or computes or bool(options.required_roles()),
         "weightless_rows": options.weights is not None,
     }
     if options.required:  # A row without an outcome then counts as incomplete.

@@ -59,7 +59,7 @@ class ColumnSettings:
         None, "site|shared", "cox: a baseline hazard for each site (default), or one.", varies=True
     )
     weights: str | None = setting(
-        None, "COL", "Copies of each row; in a regression, sampling weights unless all are whole."
+        None, "COL", "Copies of each row; in a regression or a description, sampling weights unless all are whole."
     )
     propensity: str | None = setting(None, "F", 'Weight the rows by a propensity score, as in "treated ~ age + sex".')
     estimand: str | None = setting(

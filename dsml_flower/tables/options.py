@@ -214,7 +214,9 @@ class ColumnOptions:
     @property
     def takes_every_row(self) -> bool:
         """Whether neither a condition, nor a gap, nor a missing outcome leaves a row out."""
-        return not self.has_outcome and self.where is None and not (self.complete_cases or self.required)
+        return (
+            not self.has_outcome and self.where is None and not (self.complete_cases or self.required or self.weights)
+        )
 
     @property
     def has_classes(self) -> bool:
@@ -232,7 +234,7 @@ class ColumnOptions:
 
     def required_roles(self) -> list[str]:
         """Return those of the times, the exposure and the weights that a row must have to be kept."""
-        return list(self.roles().values()) if self.has_outcome else []
+        return [name for role, name in self.roles().items() if self.has_outcome or role == "weights"]
 
     @property
     def has_status(self) -> bool:

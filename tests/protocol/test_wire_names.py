@@ -23,6 +23,8 @@ newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
 totals.NameThinLines totals.ThinLines newton.CountCompeting
 describe.CountCells describe.SumMoments describe.CountBins describe.CountTimes describe.FindOutliers
 describe.FindInputs describe.CountPartlyMeasured
+weighted.FindFractions weighted.CrossColumns weighted.SumWeightedCells weighted.FindDominantWeights weighted.WeighBins
+weighted.WeighStretches weighted.SumWeightedLogRank
 curves.ExamineEpisodes curves.CountMeetings curves.SumLogRank trends.CountPeriods trends.SumTrends
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites

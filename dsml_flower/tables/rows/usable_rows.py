@@ -70,7 +70,7 @@ def _required_columns(used: Mapping[str, Column], options: ColumnOptions) -> lis
     if options.complete_cases:
         return list(used)
     if not options.has_outcome:
-        return [name for name in used if _is_site_column(name, options.site_column)]
+        return [name for name in used if _is_site_column(name, options.site_column)] + options.required_roles()
     if options.impute is not None:
         return [*options.required_roles(), *options.formulas().strata_columns()]
     return options.required_roles()
