@@ -1,0 +1,152 @@
+"""The matrix that all the equations share, and which of its lines predict each incomplete column.
+
+The matrix has a column for each of a site's rows. Its lines are the intercept, the outcome, the weights, the source
+columns, the model's terms of complete columns, and the products of the outcome with each *modifier*: a column that the
+model crosses with an incomplete one. If a column's effect on the outcome depends on a modifier, so does the outcome's
+on the column.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.tables.chained.outcome import count_outcome_lines
+from dsml_flower.tables.chained.plan import Plan, Source, sources_of
+from dsml_flower.tables.formula.structure import Factor, Term
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.schema import Schema
+
+INTERCEPT = 0  # its line, and its place among an equation's predictors
+_N_SPREADS = 3
+
+
+class Parameters(NamedTuple):
+    """One equation's. There is a row of coefficients for each line of its column."""
+
+    coefficients: np.ndarray
+    residual_sd: float  # It is 1 for classes.
+    site_sd: float
+    cluster_sd: float
+
+    def flat(self) -> np.ndarray:
+        return np.append(self.coefficients, self[1:])
+
+
+class Equation(NamedTuple):
+    """The model of one incomplete column. Its *units* are the rows, or the clusters if it has one value in each."""
+
+    source: Source
+    lines: slice  # the column's own
+    predictors: np.ndarray  # the lines that predict it
+    is_per_cluster: bool
+    has_cluster_effects: bool
+
+    @property
+    def n_parameters(self) -> int:
+        return self.source.width * len(self.predictors) + _N_SPREADS
+
+    @property
+    def has_plain_products(self) -> bool:
+        """Whether its information is the rows' unweighted cross-products, which such equations share."""
+        return not (self.source.n_classes or self.is_per_cluster)
+
+    @property
+    def class_pairs(self) -> list[tuple[int, int]]:
+        """The pairs of its column's lines, each once. Its information has a block for each."""
+        return [(first, second) for first in range(self.source.width) for second in range(first + 1)]
+
+
+class Layout:
+    """Where everything is in the matrix. The coordinator and each site work it out alike from the plan."""
+
+    def __init__(self, plan: Plan) -> None:
+        schema = plan.schema
+        self.plan = plan
+        self.sources = sources_of(schema)
+        self.width = INTERCEPT + 1
+
+        n_outcome_lines = count_outcome_lines(plan)
+        self.outcome = self._add(n_outcome_lines)
+        self.cluster_outcome = self._add(n_outcome_lines if plan.has_clusters else 0)
+        self.weights = self._add(1 if schema.options.weights else 0)
+        self.columns = {name: self._add(source.width) for name, source in self.sources.items()}
+        self.terms = {term: self._add(_width_of(term, schema)) for term in self._complete_terms()}
+
+        self.modifiers = {name: self._modifiers_of(name) for name in plan.incomplete}
+        in_use = dict.fromkeys(modifier for modifiers in self.modifiers.values() for modifier in modifiers)
+        self.products = {name: self._add(n_outcome_lines * self.sources[name].width) for name in in_use}
+        self.equations = [self._equation(name) for name in plan.incomplete]
+
+    def _add(self, n_lines: int) -> slice:
+        self.width += n_lines
+        return slice(self.width - n_lines, self.width)
+
+    def _complete_terms(self) -> Iterator[Term]:
+        """Yield the model's terms that have no gaps, but for those that a source column's lines are already."""
+        design = self.plan.schema.design
+        incomplete = set(map(column_key, self.plan.incomplete))
+        for term in design.model_terms:
+            features = [design.feature(factor.feature) for factor in term]
+            columns = [column_key(name) for feature in features for name in feature.columns]
+            made_by = features[0].source
+            is_a_scale = (
+                made_by is None or made_by.op == "column" or (made_by.op in ("log", "sqrt") and made_by.is_mild)
+            )
+            is_a_source = len(term) == 1 and not term[0].df and is_a_scale
+            if incomplete.isdisjoint(columns) and not is_a_source:
+                yield term
+
+    def _modifiers_of(self, name: str) -> list[str]:
+        crossed = crossed_columns(self.plan.schema)
+        return [modifier for modifier in self.plan.modifiers if (name, modifier) in crossed]
+
+    def _equation(self, name: str) -> Equation:
+        is_per_cluster = name in self.plan.per_cluster
+        predicts = np.ones(self.width, bool)
+        predicts[self.columns[name]] = False
+        predicts[self.outcome] = not is_per_cluster  # A cluster's outcome has lines of its own.
+        for modifier, lines in self.products.items():
+            predicts[lines] = modifier in self.modifiers[name]
+        return Equation(
+            self.sources[name],
+            self.columns[name],
+            np.flatnonzero(predicts),
+            is_per_cluster,
+            has_cluster_effects=self.plan.has_clusters and not is_per_cluster,
+        )
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(equation.n_parameters for equation in self.equations)
+
+    def parameters_in(self, numbers: np.ndarray) -> list[Parameters]:
+        """Return each equation's parameters, from the numbers of one chain and sweep."""
+        ends = np.cumsum([equation.n_parameters for equation in self.equations])
+        parameters = []
+        for equation, own in zip(self.equations, np.split(numbers, ends[:-1]), strict=True):
+            coefficients = own[:-_N_SPREADS].reshape(equation.source.width, -1)
+            parameters.append(Parameters(coefficients, *own[-_N_SPREADS:]))
+        return parameters
+
+
+def crossed_columns(schema: Schema) -> set[tuple[str, str]]:
+    """Return each ordered pair of source columns that an interaction of the model crosses."""
+    design = schema.design
+    names = {column_key(name): name for name in sources_of(schema)}
+    pairs: set[tuple[str, str]] = set()
+    for term in design.model_terms:
+        if len(term) > 1:
+            keys = {column_key(name) for factor in term for name in design.feature(factor.feature).columns}
+            pairs.update(permutations([names[key] for key in keys if key in names], 2))
+    return pairs
+
+
+def _width_of(term: Term, schema: Schema) -> int:
+    def lines_of(factor: Factor) -> int:
+        feature = schema.design.feature(factor.feature)
+        return factor.df or (1 if feature.levels is None else feature.width - 1)
+
+    return math.prod(map(lines_of, term))
