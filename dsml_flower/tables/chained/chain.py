@@ -53,7 +53,7 @@ def completed_matrix(frame: Frame, chain: Chain) -> np.ndarray:
 
 
 def swept(frame: Frame, chain: Chain, draws: Sequence[Parameters], random: np.random.Generator) -> Chain:
-    """Return the chain after each column in turn has had its effects and then its gaps drawn, under these parameters."""
+    """Return the chain after each column in turn has had its effects and its gaps drawn, under these parameters."""
     matrix = completed_matrix(frame, chain)
     after = []
     for equation, old, parameters in zip(frame.layout.equations, chain, draws, strict=True):

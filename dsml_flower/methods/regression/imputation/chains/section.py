@@ -192,7 +192,7 @@ def notices_of(section: ChainsSection, layout: Layout) -> tuple[list[Notice], li
     if unmixed:
         text = (
             f"The chains of {listed(unmixed)} have not mixed in {section.n_sweeps} sweeps, so the estimates may still "
-            "depend on their starting values. Leave out a column that is mostly missing, or that others nearly determine."
+            "depend on their starting values. Leave out a column that is mostly missing, or that others determine."
         )
         warnings.append(Notice.general(text))
     return list(_notes_on_terms(layout)), warnings
