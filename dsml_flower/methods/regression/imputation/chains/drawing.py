@@ -4,7 +4,7 @@ The coefficients take one Newton step from the chain's *point*, which follows it
 measurement that is exact. For classes the point keeps clear of a wild draw, where the information could vanish.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ class Totals(NamedTuple):
     n_clusters: int
 
 
-def starting_parameters(layout: Layout, class_shares: Mapping[str, Sequence[float]]) -> np.ndarray:
+def starting_parameters(layout: Layout, class_shares: Mapping[str, np.ndarray]) -> np.ndarray:
     """Return parameters under which each column is drawn from its observed mean and SD, or its classes' shares."""
     numbers = []
     for equation in layout.equations:
@@ -102,9 +102,9 @@ def _next_of_equation(
     equation: Equation, totals: Totals, point: Parameters, random: np.random.Generator
 ) -> tuple[Parameters, Parameters]:
     shape = point.coefficients.shape
-    prior_sds = np.full(shape, PRIOR_SD)
-    prior_sds[:, INTERCEPT] = _INTERCEPT_PRIOR_SD
-    prior_sds = prior_sds.ravel()
+    by_line = np.full(shape, PRIOR_SD)
+    by_line[:, INTERCEPT] = _INTERCEPT_PRIOR_SD
+    prior_sds = by_line.ravel()
 
     # The sites' scores have the likelihood's share of a draw's noise already. The prior's share is added here.
     variance = point.residual_sd**2

@@ -66,7 +66,7 @@ def _sweep(sites: Federation, layout: Layout, gaps: Gaps, count: int, quick: boo
     generators = [np.random.default_rng([sites.header.split.seed, index]) for index in range(count)]
     points = np.tile(starting_parameters(layout, gaps.level_shares), (count, 1))
     draws = points[:, None]
-    moments = []
+    moments: list[np.ndarray] = []
     n_needed = 1
     while len(moments) < n_needed:
         sums = sites.evidence(SumSweep(plan=layout.plan, cover=gaps.cover, draws=draws, points=points))
