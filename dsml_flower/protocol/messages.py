@@ -16,6 +16,7 @@ from pydantic import Field, NonNegativeInt
 from dsml_flower.disclosure.sizes import Census
 from dsml_flower.disclosure.small_sites import Bounds
 from dsml_flower.protocol.declarations import Discloses, Kind, declarations, kinds_of, summed_fields
+from dsml_flower.protocol.imputation import Imputation
 from dsml_flower.report.participation import Learnt, Sent
 from dsml_flower.support.serialisation.arrays import checked
 from dsml_flower.tables.options import ColumnOptions
@@ -86,6 +87,7 @@ class Header:
     unadjusted: bool = False  # each term of the model is also fitted by itself, which shows its levels' means
     left_out: tuple[str, ...] = ()  # the sites that add zeros to a masked total, in their turn under cv=sites
     weighted: bool = False  # a masked sum is to be multiplied by the site's rows
+    imputation: Imputation | None = None  # by which the site completes its table
     proposal: Proposal = Proposal()
 
     def parts_held_back(self) -> list[int]:

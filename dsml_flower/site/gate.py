@@ -29,6 +29,7 @@ from dsml_flower.site.approvals.earlier_studies import cohorts_of
 from dsml_flower.site.approvals.scope import NotApproved, Scope, check_schemas
 from dsml_flower.site.approvals.study_folder import grant_for, has_ended, note_refusal_as_near
 from dsml_flower.site.cohorts.progress import note_sent
+from dsml_flower.site.derived_rows import derived
 from dsml_flower.site.handlers import handler_for
 from dsml_flower.site.masked_replies import as_sent
 from dsml_flower.site.objecting import Objector
@@ -197,7 +198,7 @@ class _Visit:
     def _serve_from_table(self, request: Request, call: Call, handler: Callable[..., Reply]) -> wire.Content:
         """Admit the request, handle it, hold the reply to the policy, and mask it."""
         grant = self._grant_for(request, call)
-        rows = taking_part(request, self._rows(call, grant))
+        rows = derived(taking_part(request, self._rows(call, grant)))
         try:
             reply = self._admit_and_handle(request, rows, handler)
             if grant.scope is not None:

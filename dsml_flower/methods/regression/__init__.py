@@ -17,6 +17,7 @@ NEWTON = Entry(
 SITE_HALVES = {
     "levels": f"{__name__}.levels.site",
     "incomplete": f"{__name__}.imputation.gaps.site",
+    "chains": f"{__name__}.imputation.chains.site",
     "hazards": f"{__name__}.hazards.site",
     "trends": f"{__name__}.proportional_hazards.site",
     "effects": f"{__name__}.effects.site",
@@ -29,6 +30,7 @@ declare_file("effects.csv", key="effects")
 declare_section("regression.Estimates", f"{__name__}.report.section")
 declare_section("regression.BaselineHazard", f"{__name__}.hazards.section")
 declare_section("regression.MissingValues", f"{__name__}.imputation.gaps.section")
+declare_section("regression.Chains", f"{__name__}.imputation.chains.section")
 declare_section("regression.Theta", f"{__name__}.report.theta")
 declare_section("regression.ProportionalHazards", f"{__name__}.proportional_hazards.section")
 declare_section("regression.ProportionalOdds", f"{__name__}.proportional_odds.section")

@@ -1,0 +1,15 @@
+"""The table that a request's header asks for, which the site derives from its own. It then counts as any other."""
+
+from dataclasses import replace
+
+from dsml_flower.site.site import Rows
+
+
+def derived(rows: Rows) -> Rows:
+    """Return the rows with their gaps filled, if the header has a recipe for that."""
+    imputation = rows.header.imputation
+    if imputation is not None:
+        from dsml_flower.site.imputing import completed  # Stock Flower pays for imports at every message.
+
+        rows = replace(rows, table=completed(rows, imputation))
+    return rows
