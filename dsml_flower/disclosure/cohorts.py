@@ -100,7 +100,7 @@ class NoNearStudies(Limit[Nearness]):
 def _way_out(nearness: Nearness) -> str:
     """Return what the study is near in, and how to go on. It advises no setting that the study has already."""
     asked = nearness.asked
-    keep_gaps = ["keep the rows with gaps (⟦complete_cases=False⟧)"] if asked.drops_gaps else []
+    keep_gaps = ["keep the rows with gaps (⟦impute=20⟧, ⟦complete_cases=False⟧)"] if asked.drops_gaps else []
     take_cohort = [] if asked.has_cohort else ["take exactly an earlier result's rows (⟦cohort=DIR⟧)"]
     if nearness.in_rows:
         cause = "Its patients differ from theirs by only a few."

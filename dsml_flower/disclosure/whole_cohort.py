@@ -35,10 +35,8 @@ def _ways_out(columns: Sequence[str], options: ColumnOptions) -> str:
     essential = {column_key(name) for name in not_imputed if name is not None}
     if not options.describing and essential.intersection(map(column_key, columns)):
         return f"That cannot be imputed. Leave the others out on purpose, with {subgroup}"
-    return (
-        "Keep all rows with ⟦complete_cases=False⟧, which imputes; leave out the column; or leave out those rows on "
-        f"purpose, with {subgroup}"
-    )
+    keeping = "⟦complete_cases=False⟧" if options.describing else "⟦impute=20⟧ or, to predict, ⟦complete_cases=False⟧"
+    return f"Keep all rows with {keeping}; leave out the column; or leave out those rows on purpose, with {subgroup}"
 
 
 WHOLE_COHORT = WholeCohort()

@@ -36,6 +36,8 @@ def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[N
         amount = counted(gaps.known, "missing value")
         if not gaps.is_exact:
             amount = f"at least {amount}"
+        if session.sites().schema.fills_gaps and "l1" not in study.method_settings:  # Its own note has the ways out.
+            return [Notice.general(f"Imputed {amount}: {filling}.")]
         return [Notice.general(f"Imputed {amount}: {filling}. ⟦complete_cases=True⟧ would leave out those rows.")]
     if not gaps.is_exact:
         return [

@@ -31,12 +31,12 @@ def _are_nearly_alike(name: str, other: str) -> bool:
     """Whether two names differ by a slip, by punctuation, or by a further word such as a unit."""
     short, long = sorted((_WORD.findall(column_key(name)), _WORD.findall(column_key(other))), key=len)
     letters, other_letters = "".join(short), "".join(long)
+    if letters != other_letters and re.sub(r"\d+", "0", letters) == re.sub(r"\d+", "0", other_letters):
+        return False  # They are two of a numbered series.
     if sorted(letters) == sorted(other_letters):
         return True
     if len(letters) >= _SHORTEST_STEM and set(short) <= set(long):
         return True
-    if re.sub(r"\d+", "0", letters) == re.sub(r"\d+", "0", other_letters):
-        return False  # They are two of a numbered series.
     return SequenceMatcher(None, letters, other_letters).ratio() >= _NEARLY_ALIKE
 
 

@@ -59,9 +59,9 @@ def conditional_logit(X, y, small_sites, start):
     return pd.Series(beta, start.index), pd.Series(np.sqrt(np.diag(np.linalg.inv(-hessian))), start.index)
 
 
-def assert_equal_fits(ours, estimates, errors):
+def assert_equal_fits(ours, estimates, errors, has_errors=True):
     np.testing.assert_allclose(ours["estimate"].astype(float), estimates, rtol=1e-6, atol=1e-6)
-    np.testing.assert_allclose(ours["std_error"].astype(float), errors, rtol=1e-6)
+    np.testing.assert_allclose(ours["std_error"].astype(float), errors if has_errors else np.nan, rtol=1e-6)
 
 
 def independent(X):
@@ -87,7 +87,7 @@ def separated_rows(X, y):
     return found.x[width:] > 0.5
 
 
-def assert_limit_fit(report, X, y, separated):
+def assert_limit_fit(report, X, y, separated, has_errors=True):
     """The limit of the likelihood is the fit to the other rows. A term is estimable if those rows determine it."""
     full = independent(X)
     assert report["collinear"] == [name for name in X if name not in full]
@@ -106,7 +106,7 @@ def assert_limit_fit(report, X, y, separated):
         start = fit.params.drop(small_sites, errors="ignore")
         estimates, errors = conditional_logit(rest[start.index], np.asarray(y)[~separated], members, start)
         slopes = [name for name in finite if not name.startswith("(intercept)")]
-        assert_equal_fits(table.loc[slopes], estimates[slopes], errors[slopes])
+        assert_equal_fits(table.loc[slopes], estimates[slopes], errors[slopes], has_errors)
     else:
-        assert_equal_fits(table.loc[finite], fit.params[finite], fit.bse[finite])
+        assert_equal_fits(table.loc[finite], fit.params[finite], fit.bse[finite], has_errors)
     assert table.loc[report["not_estimable"], ["estimate", "p_value"]].isna().all(axis=None)

@@ -187,7 +187,7 @@ def _require_rows(problem: Problem) -> None:
     if schema.options.complete_cases:
         remedy = (
             "Rows with a missing value are left out. Use fewer terms, above all those with many gaps (⟦formula⟧, "
-            "⟦drop⟧), or keep such rows with ⟦complete_cases=False⟧."
+            "⟦drop⟧), or impute such rows with ⟦impute=20⟧."
         )
     raise RunError(
         f"The model has {counted(len(problem.terms.lines), 'coefficient')} and only "

@@ -28,4 +28,5 @@ class ReportTheta(Step):
         if figures is None:
             return Addition(sections=[ThetaSection(None, None)])
         theta, standard_error = figures
-        return Addition(sections=[ThetaSection(theta, standard_error or None)])
+        has_error = standard_error and not sites.schema.fills_gaps
+        return Addition(sections=[ThetaSection(theta, standard_error if has_error else None)])

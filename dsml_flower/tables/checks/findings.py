@@ -65,7 +65,7 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     ),
     "gaps": (
         "is missing so often that most rows were left out as incomplete",
-        "Impute with ⟦complete_cases=False⟧ or, in a fit, leave it out (⟦drop={column}⟧, ⟦formula⟧).",
+        "In a fit, impute it with ⟦impute=20⟧ or leave it out (⟦drop={column}⟧, ⟦formula⟧).",
     ),
     # Against the rows that a model was trained on.
     "blank": ("is wholly missing", "No prediction rests on it."),

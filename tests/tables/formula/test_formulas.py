@@ -107,7 +107,8 @@ def test_gaps_are_imputed_only_on_request():
     frame = cohort()
     frame.loc[::7, "crp"] = np.nan
     filled = frame.assign(crp=np.exp(np.log(frame.crp).fillna(np.log(frame.crp).mean())))
-    assert_same(fit(frame, "sex*log(crp)", complete_cases=False).report, pooled(filled, "sex*log(crp)"))
+    estimates = table_of(fit(frame, "sex*log(crp)", complete_cases=False).report)["estimate"]
+    np.testing.assert_allclose(estimates, pooled(filled, "sex*log(crp)").params, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

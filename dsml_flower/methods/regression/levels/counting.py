@@ -15,9 +15,7 @@ from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed
 from dsml_flower.tables.feature import Feature
 
-WAYS_OUT = (
-    "What may help: take exactly that study's rows (⟦cohort=DIR⟧), or keep the rows with gaps (⟦complete_cases=False⟧)."
-)
+WAYS_OUT = "What may help: take exactly that study's rows (⟦cohort=DIR⟧), or impute the rows with gaps (⟦impute=20⟧)."
 
 
 def min_cell_of(sites: Federation) -> int:
