@@ -204,7 +204,8 @@ class ColumnOptions:
     @property
     def allows_lacking_columns(self) -> bool:
         """Whether a column that a site's file lacks is missing there, and no fault."""
-        return (self.describing or self.impute is not None) and not self.applies_saved_model
+        keeps_gaps = self.impute is not None or (self.describing and not self.complete_cases)
+        return keeps_gaps and not self.applies_saved_model
 
     @property
     def shows_survival_curves(self) -> bool:
@@ -308,8 +309,8 @@ class ColumnOptions:
         """Return the columns that settings name, and that some sites' files need not have."""
         if not self.allows_lacking_columns:
             return []
-        in_the_condition = set(map(column_key, self.condition_columns()))
-        return [name for name in self.imputed_sources() if column_key(name) not in in_the_condition]
+        choosing_rows = set(map(column_key, [*self.condition_columns(), *self.required]))
+        return [name for name in self.imputed_sources() if column_key(name) not in choosing_rows]
 
     def only_for_imputation(self) -> list[str]:
         """Return the columns that are in the table only to be imputed, or to help: no dot stands for them."""

@@ -34,7 +34,7 @@ cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 newton.SumByThreshold newton.DifferentiateWithTheta
 calibration.CountRisks calibration.CountFollowUp calibration.JudgeRisks calibration.OwnRisks
-gaps.FindGaps gaps.SitesWithGaps
+gaps.FindGaps gaps.SitesWithGaps incomplete.CountGaps
 hazards.TallyTimes hazards.SumRisks hazards.SumExpected hazards.SumResiduals
 hazards.SumFlow hazards.SumSurvivors hazards.JudgeStratified effect_risks.StandardiseAtSites
 census.CountPatients census.Headcount

@@ -25,6 +25,7 @@ _FEW_ROWS = 100
 _FEW_ROWS_FOR_A_PARAMETER = 5
 _MANY_COPIES = 5  # a mean frequency weight from which the weights may be a survey's
 _ROWS_FOR_A_CELL = 10  # in a table of counts whose outcome is a number
+_WEIGHTED_CLASSES = Notice.general("The classes were weighted, so the intercept is that of equally common classes.")
 
 
 def notes(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[Notice]:
@@ -60,7 +61,7 @@ def notes(solution: Solution, settings: FitSettings, se: str | None, patients: i
             )
         )
     if options.class_weight is not None:
-        yield Notice.general("The classes were weighted, so the intercept is that of equally common classes.")
+        yield _WEIGHTED_CLASSES
         if se == "model":
             yield Notice.general(
                 "⟦se=model⟧ takes the classes' weights for copies, so the standard errors are far too small."
@@ -112,6 +113,17 @@ def on_the_lasso(solution: Solution, settings: FitSettings) -> Iterator[Notice]:
     weights = solution.terms.schema.options.weights
     if weights is not None:
         yield _note_on_weights(weights, solution, replace(settings, robust=False), None)
+
+
+def without_errors(solution: Solution, settings: FitSettings) -> Iterator[Notice]:
+    """Yield the notes on the weights and the penalty of a fit that gives only estimates."""
+    options = solution.terms.schema.options
+    if options.weights is not None:
+        yield _note_on_weights(options.weights, solution, replace(settings, robust=False), None)
+    if options.class_weight is not None:
+        yield _WEIGHTED_CLASSES
+    if settings.C is not None:
+        yield Notice.general(f"The fit is penalised (C = {settings.C:g}), so the estimates are shrunk.")
 
 
 def _note_on_weights(column: str, solution: Solution, settings: FitSettings, se: str | None) -> Notice:

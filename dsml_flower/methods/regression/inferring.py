@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dsml_flower.methods.regression import cautions, site_intercepts
+from dsml_flower.methods.regression import cautions, filled_gaps, site_intercepts
 from dsml_flower.methods.regression.inference import likelihood_ratio
 from dsml_flower.methods.regression.mixed import comparison
 from dsml_flower.methods.regression.nested import design_effect
@@ -49,6 +49,8 @@ def infer(solved: Solved, sites: Federation, se: str | None) -> Inferred:
         estimates = table.with_sites(estimates, solved.by_site)
     if sites.delivered and sites.schema.family.has_ratios:
         estimates = with_units(estimates, sites.design)
+    if sites.schema.fills_gaps:
+        estimates = filled_gaps.without_errors(estimates)
     return Inferred(estimates, notes, _warnings(solved, sites, se))
 
 
@@ -56,6 +58,8 @@ def _notes(solved: Solved, table: Table, estimates: Estimates, se: str | None) -
     notes = list(table.notes(estimates, solved.intercepts))
     if table.is_lasso:
         notes += cautions.on_the_lasso(solved.solution, solved.settings)
+    elif table.schema.fills_gaps:
+        notes += [filled_gaps.NO_INTERVALS, *cautions.without_errors(solved.solution, solved.settings)]
     else:
         notes += cautions.notes(solved.solution, solved.settings, se, solved.n_clusters)
     if solved.adjusted is not None:
@@ -70,7 +74,7 @@ def _warnings(solved: Solved, sites: Federation, se: str | None) -> list[Notice]
     warnings = site_intercepts.guess_warnings(shown_intercepts, sites.schema)
     if solved.adjusted is not None:
         warnings += cautions.on_adjustment(solved.adjusted, sites.schema.family.has_intercept)
-    if sites.delivered and solved.settings.l1 is None:
+    if sites.delivered and solved.settings.l1 is None and not sites.schema.fills_gaps:
         warnings += cautions.warnings(solved.solution, solved.settings, se, solved.n_clusters)
         warnings += cautions.on_whole_weights(solved.solution, solved.settings, sites.rows, len(sites.names))
     return warnings

@@ -15,6 +15,7 @@ from dsml_flower.methods.needs import Needs, Replies
 from dsml_flower.methods.regression import site_intercepts
 from dsml_flower.methods.regression.copies import Copy
 from dsml_flower.methods.regression.equation.writing import equation_of
+from dsml_flower.methods.regression.filled_gaps import require_suited_to_filled_gaps
 from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH
 from dsml_flower.methods.regression.levels.counting import count_levels, notes_on_levels
 from dsml_flower.methods.regression.levels.messages import LevelCounts
@@ -165,6 +166,7 @@ class Regression(RegressionSettings, StandardMethod):
         """Solve the model, infer its estimates, and report them."""
         from dsml_flower.methods.regression.inferring import infer  # SciPy is slow to import.
 
+        require_suited_to_filled_gaps(self, sites.schema)
         steps = steps_to_run(sites)
         settings = self._fit_settings(sites)
         counting = partial(count_levels, settings=settings)

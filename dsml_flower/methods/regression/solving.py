@@ -163,8 +163,8 @@ def _adjusts_for_site(sites: Federation, settings: FitSettings) -> bool:
     """Return whether the model is fitted a second time, adjusted for site."""
     if settings.site_intercepts or sites.schema.is_stratified_by_site or len(sites.names) == 1:
         return False  # The model compares patients only within a site already.
-    if settings.l1 is not None:  # Two fits without standard errors cannot be told apart from chance.
-        return False
+    if settings.l1 is not None or sites.schema.fills_gaps:
+        return False  # Two fits without standard errors cannot be told apart from chance.
     if sites.design.random:  # The fit within sites would lack the random terms, so `plain_jobs` stands in.
         return False
     is_final_fit = sites.delivered

@@ -23,6 +23,7 @@ class Step:
     """`steps.py` lists them. Those that apply to a study run side by side, and share their trips."""
 
     runs_in_folds = False  # A fold's model is only scored, so most steps are for the final fit alone.
+    is_a_test = False  # There is none of rows in which stand-ins fill the missing values.
 
     def applies(self, options: ColumnOptions) -> bool:
         """Return whether a study with these options has this step. If not, no other method is called."""

@@ -41,6 +41,7 @@ def replies_of_steps(options: ColumnOptions) -> Replies:
 def steps_to_run(sites: Federation) -> list[Step]:
     """Return the steps of this fit, which may be a fold's. Refuse columns that do not suit one of them."""
     steps = [step for step in steps_of(sites.schema.options) if sites.delivered or step.runs_in_folds]
+    steps = [step for step in steps if not (step.is_a_test and sites.schema.fills_gaps)]
     for step in steps:
         step.require_suited_columns(sites)
     return steps

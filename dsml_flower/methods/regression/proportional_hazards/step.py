@@ -36,6 +36,8 @@ _LEAST_DRIFT = math.log(1.2)  # A large study can detect a change that alters no
 
 
 class CheckProportionalHazards(Step):
+    is_a_test = True
+
     def applies(self, options: ColumnOptions) -> bool:
         return family_named(options.family).has_baseline_hazard
 

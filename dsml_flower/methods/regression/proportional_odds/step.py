@@ -32,6 +32,8 @@ _SIGNIFICANT = 0.05
 
 
 class CheckProportionalOdds(Step):
+    is_a_test = True
+
     def applies(self, options: ColumnOptions) -> bool:
         return family_named(options.family).is_ordered
 

@@ -59,7 +59,7 @@ def _addition(sites: Federation, solved: Solved, shown: dict[str, SiteEffects] |
     addition.sections = [section]
     addition.notes = list(_notes(section.model))
     addition.warnings = [_on_few_groups(groups) for groups in section.model.groups if groups.groups < _FEW_GROUPS]
-    if len(sites.names) > 1 and sites.design.random[0].column is not None:
+    if len(sites.names) > 1 and sites.design.random[0].column is not None and not sites.schema.fills_gaps:
         notes, warnings = on_sites(solved.solution, solved.plain, len(sites.names))
         addition.notes += notes
         addition.warnings += warnings
@@ -88,7 +88,11 @@ def _section(
         sizes_banded=random.is_banded,
         compared_within_sites=solved.plain is not None,
     )
-    return RandomEffectsSection(sites.schema.family.name, list(measures.spreads(random, groups)), model)
+    spreads = list(measures.spreads(random, groups))
+    if sites.schema.fills_gaps:
+        spreads = [spread._replace(ci_low=None, ci_high=None) for spread in spreads]
+        model = model._replace(df=None, prediction_intervals=[])
+    return RandomEffectsSection(sites.schema.family.name, spreads, model)
 
 
 def _site_effects(sites: list[str], terms: tuple[str, ...], shown: dict[str, SiteEffects]) -> Iterator[SiteEffect]:

@@ -169,6 +169,9 @@ def _pooling(report: Report, estimates: Estimates) -> Iterator[str]:
 
 def _errors(report: Report, estimates: Estimates) -> Iterator[str]:
     family = family_named(estimates.family)
+    if estimates.intervals == "none" and not report.settings.get("l1"):
+        yield f"We give the {measure(family.name)}s without intervals, which would not allow for the missing values."
+        return
     if estimates.intervals == "none":
         yield f"We give the shrunken {measure(family.name)}s without intervals, since the same records chose the terms."
         return
