@@ -17,6 +17,13 @@ from dsml_flower.methods.regression.copies import Copy
 from dsml_flower.methods.regression.equation.writing import equation_of
 from dsml_flower.methods.regression.filled_gaps import require_suited_to_filled_gaps
 from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH
+from dsml_flower.methods.regression.imputation.chains.messages import REPLIES as REPLIES_OF_CHAINS
+from dsml_flower.methods.regression.imputation.pooling.refusals import (
+    require_no_frequencies,
+    require_suited_to_imputation,
+)
+from dsml_flower.methods.regression.imputation.pooling.server import fit_copies, imputed_work
+from dsml_flower.methods.regression.imputation.pooling.solved import pool_solved
 from dsml_flower.methods.regression.levels.counting import count_levels, notes_on_levels
 from dsml_flower.methods.regression.levels.messages import LevelCounts
 from dsml_flower.methods.regression.messages import (
@@ -88,6 +95,7 @@ class Regression(RegressionSettings, StandardMethod):
     against: str | None = None
 
     held_for_the_study = (*StandardMethod.held_for_the_study, "family", "against")
+    _is_rehearsal = False  # It then makes few and short chains.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,6 +112,7 @@ class Regression(RegressionSettings, StandardMethod):
     def require_suited(self, options: ColumnOptions) -> None:
         """Refuse settings that clash with each other, or with the study's columns and family."""
         require_suited_to_random_terms(self, options)
+        require_suited_to_imputation(self, options)
         if self.se == "sampling" and options.weights is None:
             raise InputError("⟦se=sampling⟧ says what the ⟦weights⟧ are, and there are none. Use ⟦se=robust⟧.")
         if self.firth:
@@ -163,29 +172,37 @@ class Regression(RegressionSettings, StandardMethod):
 
     @single_threaded_blas()
     def train(self, sites: Federation) -> Fit:
-        """Solve the model, infer its estimates, and report them."""
-        from dsml_flower.methods.regression.inferring import infer  # SciPy is slow to import.
+        """Solve the model on each copy of the rows, pool the copies, infer the estimates, and report them."""
+        from dsml_flower.methods.regression.imputation.pooling.table import infer_pooled  # SciPy is slow to import.
+        from dsml_flower.methods.regression.inferring import infer
 
         require_suited_to_filled_gaps(self, sites.schema)
         steps = steps_to_run(sites)
         settings = self._fit_settings(sites)
+        require_no_frequencies(settings, sites.schema.options)
         counting = partial(count_levels, settings=settings)
-        solving = partial(self._fit_copy, settings=settings)
-        level_counts, copy = sites.together([(sites.schema, counting), (sites.schema, solving)])
-        sites = copy.reached_through(sites)
-        solved = copy.solved
-        inferred = infer(solved, sites, self.se)
+        fit_copy = partial(self._fit_copy, settings=settings)
+        solving = partial(fit_copies, fit_copy=fit_copy, is_rehearsal=self._is_rehearsal)
+        level_counts, (copies, of_imputation) = sites.together([(sites.schema, counting), (sites.schema, solving)])
+        sites = copies[0].reached_through(sites)
+        if len(copies) == 1:
+            solved = copies[0].solved
+            inferred = infer(solved, sites, self.se)
+        else:
+            solved = pool_solved(sites, [copy.solved for copy in copies])
+            inferred = infer_pooled(solved, [copy.solved for copy in copies], sites, self.se)
         fit = Fit(
             predictor_of(solved, sites),
             sections=[
                 EstimatesSection(inferred.estimates._replace(level_counts=level_counts)),
                 Convergence("loss", solved.solution.minimum.losses, settled=True),
+                *of_imputation.sections,
             ],
             reference_class=inferred.estimates.reference_class,
-            notes=[*inferred.notes, *notes_on_levels(level_counts)],
-            warnings=list(inferred.warnings),
+            notes=[*of_imputation.notes, *inferred.notes, *notes_on_levels(level_counts)],
+            warnings=[*of_imputation.warnings, *inferred.warnings],
         )
-        run_steps(steps, sites, solved, [copy], fit)
+        run_steps(steps, sites, solved, copies, fit)
         if sites.delivered:
             fit.sections.append(equation_of(cast(Linear, fit.predictor), sites.schema, solved))
         return fit
@@ -286,9 +303,14 @@ class Regression(RegressionSettings, StandardMethod):
 
     def _replies_by_options(self, options: ColumnOptions) -> Replies:
         replies = replies_of_mixed_models(options) + replies_of_steps(options)
+        if options.impute is not None:
+            replies += REPLIES_OF_CHAINS
         if self.by_site and any(term.column is None for term in options.formulas().random):
             replies += (EffectTerms, SiteEffects)
         return replies
+
+    def for_a_quick_rehearsal(self) -> "Regression":
+        return self.having(_is_rehearsal=True)
 
     def sets_the_reference_class(self, label: str) -> bool:
         return column_key(label) in map(column_key, self.reference or {})
@@ -304,7 +326,10 @@ class Regression(RegressionSettings, StandardMethod):
             n_fits += 1
         if self.by_site:
             n_fits += 1
-        return advice.long_job(n_fits * fitting_work(sites, self.firth), "⟦strategy=one-shot-sgd⟧ would not.")
+        work = fitting_work(sites, self.firth)
+        if sites.schema.options.impute is not None:
+            return advice.long_job(imputed_work(sites, work, n_fits), "Fewer imputations (⟦impute⟧) would take less.")
+        return advice.long_job(n_fits * work, "⟦strategy=one-shot-sgd⟧ would not.")
 
 
 def _require_an_intercept(options: ColumnOptions) -> None:

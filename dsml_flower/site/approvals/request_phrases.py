@@ -40,6 +40,8 @@ _SETTINGS = {
     "merge_levels": "spellings merged in {}",
     "distinct_levels": "spellings kept apart in {}",
     "complete_cases": "only rows with no missing value",
+    "impute": "missing values imputed {} times at this site, from models of all sites (no imputed value leaves)",
+    "auxiliary": "{} used to impute",
     "class_weight": "rare outcomes weighted up",
 }
 AFTER_A_NEAR_STUDY = (
@@ -92,7 +94,7 @@ def settings_in_words(settings: dict[str, Any]) -> Iterator[str]:
         if name == "cohort":
             yield describe_cohort(value)
         elif name not in OUTCOME_SETTINGS:
-            values = quoted_in_full(as_texts(value))
+            values = str(value) if name == "impute" else quoted_in_full(as_texts(value))
             yield _SETTINGS[name].format(values) if name in _SETTINGS else f"{quoted(name)} set to {values}"
 
 
