@@ -1,0 +1,76 @@
+"""What propensity weights, and the report on them, may show.
+
+A weighted total of a group, less any multiple of the unweighted one, is a total under the weights less a constant. A
+patient whose weight stands far from all others' in their group is nearly all of that, though their share of the weights
+be modest. So a weight is judged by its leverage in a regression on the weights, within its group.
+"""
+
+import numpy as np
+
+from dsml_flower.disclosure.leverage import LOW_LEVERAGE
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Limit, Refusal, Rule
+from dsml_flower.disclosure.small_counts import is_few
+
+WAYS_OUT = (
+    "Use ⟦estimand=ato⟧, whose weights are all below 1; keep to the patients who could have had either treatment "
+    "(⟦where⟧); or make ⟦propensity⟧ simpler."
+)
+_COLLINEAR = 1e-10  # as the treated's weights under att are with a constant
+
+
+class NoDominantWeight(Limit[bool]):
+    """The evidence is whether some patient's weight stands out."""
+
+    setting = "max-leverage"
+    promise = "No total under propensity weights, alone or less the unweighted one, is nearly all one patient's."
+
+    def judge(self, evidence: bool, policy: Policy) -> Refusal | None:
+        if not evidence:
+            return None
+        return self.refusal(
+            policy,
+            "one patient's propensity weight stands so far from all others' in their group that the result would show "
+            f"that patient's outcome. {WAYS_OUT}",
+        )
+
+    def stands_out(self, weights: np.ndarray, products: np.ndarray, policy: Policy) -> bool:
+        """Return whether a patient of one group has too much leverage.
+
+        weights: each of the site's patients' weights without the score and with it, shaped (patients, 2).
+        products: the summed outer products of those, over all patients among whom these hide.
+        """
+        if not LOW_LEVERAGE.applies(policy) or not len(weights):
+            return False
+        sizes = np.sqrt(np.maximum(products.diagonal(), np.finfo(float).tiny))
+        inverse = np.linalg.pinv(products / np.outer(sizes, sizes), _COLLINEAR, hermitian=True)
+        scaled = weights / sizes
+        return bool(((scaled @ inverse) * scaled).sum(axis=1).max() > policy.max_leverage)
+
+
+class RoundedOverlap(Rule):
+    setting = "min-group-rows"
+    promise = (
+        "The histogram of propensity scores counts in steps of this many patients, and no balance is shown of a term "
+        "that rests on fewer in a treatment group."
+    )
+
+    def rounded(self, counts: np.ndarray, min_cell: int) -> np.ndarray:
+        """Return counts by bin, in the last axis, whose running totals are multiples of `min_cell`.
+
+        Patients who are too few for a step count in a neighbouring bin, so no bin tells of an extreme score.
+        """
+        running = min_cell * np.floor(np.cumsum(counts, axis=-1) / min_cell + 0.5)
+        return np.diff(running, axis=-1, prepend=0)
+
+    def has_few(self, patients: np.ndarray, min_cell: int) -> bool:
+        """Return whether a site keeps its part of a term's balance, given the patients behind each column by group."""
+        return bool(is_few(patients, min_cell).any())
+
+    def is_too_thin(self, patients: np.ndarray, min_cell: int) -> bool:
+        """Return whether a term's balance over all sites is withheld. None in a group must look like a few."""
+        return min_cell > 1 and bool((patients < min_cell).any())
+
+
+NO_DOMINANT_WEIGHT = NoDominantWeight()
+ROUNDED_OVERLAP = RoundedOverlap()
