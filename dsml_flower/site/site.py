@@ -141,6 +141,7 @@ class Rows:
     # The earlier runs from which its operator has let this very study differ by only a few patients.
     accepted_near: frozenset[str] = frozenset()
     stands_aside: bool = False  # the study leaves it too few patients, so `table` has no rows
+    without_weighting: "Rows | None" = None  # the rows as the study agreed them, if the header has a `weighting`
 
     @property
     def schema(self) -> Schema:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic import FiniteFloat
 
 from dsml_flower.tables.feature import Feature
-from dsml_flower.tables.formula.specification import with_terms
+from dsml_flower.tables.formula.specification import with_score_terms
 from dsml_flower.tables.formula.structure import Score
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes
@@ -44,6 +44,12 @@ class Weighting:
     def estimand(self) -> str:
         return self.study.options.estimand or "ate"
 
+    @property
+    def base_weight_unit(self) -> float:
+        """The mean of the study's own ⟦weights⟧, or 1."""
+        column = self.study.options.weights
+        return 1.0 if column is None else self.study.design.feature(column).mean
+
     def score_schema(self) -> Schema:
         """Return the schema of the logistic regression of the treatment, under the study's own ⟦weights⟧."""
         study = self.study
@@ -58,7 +64,9 @@ class Weighting:
         )
         outcome = Classes(column=self.treatment.column, names=self.treatment[1:], as_text=False)
         design = replace(study.design, scaled=True, random=())
-        schema = with_terms(Schema(outcome=outcome, design=design, options=options, exact=True), self.score.formula)
+        schema = with_score_terms(
+            Schema(outcome=outcome, design=design, options=options, exact=True), self.score.formula
+        )
         features = schema.design.predictors
         if options.weights is not None:
             features.append(design.feature(options.weights))

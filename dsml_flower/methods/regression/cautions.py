@@ -51,7 +51,7 @@ def notes(solution: Solution, settings: FitSettings, se: str | None, patients: i
             f"The counts vary {solution.dispersion:.3g} times as much as the family's. The robust standard errors "
             "allow for that, but the AIC does not, and ⟦family=negative-binomial⟧ may fit better."
         )
-    if options.weights is not None:
+    if options.weights is not None and options.propensity is None:  # The score's section tells of its weights.
         yield _note_on_weights(options.weights, solution, settings, se)
     if solution.of_few_patients:
         yield (

@@ -24,7 +24,8 @@ def infer(solved: Solved, sites: Federation, se: str | None) -> Inferred:
     """Return what the solutions tell. It asks the sites nothing. `se` is the kind of errors that the user chose."""
     table = Table(solved.solution, solved.settings)
     estimates = table.estimates(solved.intercepts, solved.unadjusted)
-    if sites.delivered and solved.solution.random is None:
+    is_within_sites = solved.settings.site_intercepts or sites.schema.is_stratified_by_site
+    if sites.delivered and solved.solution.random is None and (solved.weighed is None or is_within_sites):
         estimates = table.with_adjustment(estimates, solved.adjusted, len(sites.names))
     notes = _notes(solved, table, estimates, se)
 

@@ -52,6 +52,7 @@ class FitSettings:
     hidden: tuple[NonNegativeInt, ...] | None = None  # given only in the adjustment for site, as in `OfSlopes`
     conditional_up_to: NonNegativeInt = 0  # the rows up to which a site uses the conditional likelihood
     guard_few_patients: bool = False  # whether a line of few patients has at least the model's variance
+    allows_for_score: bool = False  # whether the sandwich allows for the estimation of a propensity score
 
     @property
     def is_penalised(self) -> bool:

@@ -142,7 +142,9 @@ def own_results_in(replies: Iterable[type[Reply]]) -> tuple[str, ...]:
 
 def check_schemas(header: Header, request: Request) -> None:
     """Refuse a schema that departs from the header. It has options of its own, by which the outcome is encoded."""
-    for schema in filter(None, (header.schema, *getattr(request, "schemas", ()))):
+    # A site checks the schemas that go with propensity weights against the study's, as it derives them.
+    of_the_study = header.schema if header.weighting is None else header.weighting.study
+    for schema in filter(None, (of_the_study, *getattr(request, "schemas", ()))):
         options = header.options
         named = {column_key(name or "") for name in (options.label, options.formulas().outcome or options.label)}
         weighted = bool(schema.outcome.weights) and options.class_weight is None

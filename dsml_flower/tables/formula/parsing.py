@@ -96,6 +96,24 @@ def _with_dot(
     return parsed
 
 
+def parse_score(text: str, beside: Formulas, site_column: str | None) -> tuple[Formulas, bool]:
+    """Parse a propensity score, naming its variables as the other formulas do. Also return whether it has `site`."""
+
+    def parsed_with(as_numbers: set[str] | None) -> tuple[Formulas, bool]:
+        parser = _ScoreParser(as_numbers, _STAND_INS, site_column)
+        parser.spellings |= {column_key(name): name for name in beside.columns()}
+        return parser.parse_score(text), parser.has_site
+
+    try:
+        draft, has_site = parsed_with(None)
+    except RecursionError:
+        raise InputError("⟦propensity⟧ has too many terms or brackets.") from None
+    if beside.has_dot:
+        return draft, has_site
+    numbers = [variable for variable in (beside.variables | draft.variables).values() if not variable.categorical]
+    return parsed_with({name for variable in numbers for name in variable.source.columns()})
+
+
 def outcome_as_written(formula: str) -> str:
     """Return the user's own text before the formula's `~`, which is empty if it has no outcome."""
     return Source(formula, "formula", _FUNCTIONS, {}).left_side()
@@ -362,3 +380,24 @@ class _Parser:
         if self.formulas.variables.setdefault(name, Variable(expression, categorical)) != (expression, categorical):
             raise self.source.refusal(node, "is also the name of a column. Rename that column.")
         return name
+
+
+class _ScoreParser(_Parser):
+    """In a propensity score, `site` by itself is a term for the sites' own intercepts."""
+
+    has_site = False
+
+    def parse_score(self, text: str) -> Formulas:
+        source = Source(text, "propensity", _FUNCTIONS, self.spellings)
+        self.formulas.outcome, self.formulas.model = self._formula(source)
+        return self.formulas
+
+    def _single_part(self, node: ast.expr, adding: bool) -> list[Term]:
+        column = self.source.argument(node) if self.source.function(node) == "C" else node
+        if not is_site(self.source, column, self.site_column):
+            return super()._single_part(node, adding)
+        if node not in self.added_parts:
+            raise self.source.refusal(node, "must add the site by itself: only its intercept can be a site's own.")
+        self.has_site = True
+        self._note_the_word_site(column)
+        return []

@@ -1,6 +1,5 @@
 """The formula of a propensity score, which shares its rows and its variables with the study's other formulas."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
@@ -52,14 +51,13 @@ def _checked(parsed: Formulas, has_site: bool) -> Score:
     return score
 
 
-def check_score(score: Score, roles: Mapping[str, str | None], dropped: tuple[str, ...]) -> None:
-    """Refuse a column of the score that has another part in the study. `roles` has the columns that settings name."""
-    columns = {column_key(name): name for name in score.columns()}
+def check_score(score: Score, outcome_columns: tuple[str | None, ...], dropped: tuple[str, ...]) -> None:
+    """Refuse a column of the score that is dropped, or is part of the outcome."""
+    columns = set(map(column_key, score.columns()))
     for name in dropped:
         if column_key(name) in columns:
             raise InputError(f"{quoted(name)} is in ⟦propensity⟧, so it cannot be in ⟦drop⟧.")
-    for role in ("label", "time"):
-        outcome = roles.get(role)
+    for outcome in outcome_columns:
         if outcome is not None and column_key(outcome) in columns:
             raise InputError(
                 f"{quoted(outcome)} is part of the outcome, so it cannot be in ⟦propensity⟧. A score rests on what was "

@@ -45,6 +45,26 @@ class Variable(NamedTuple):
     categorical: bool = False
 
 
+class Score(NamedTuple):
+    """The formula of a propensity score."""
+
+    treatment: str  # the name of a variable
+    formula: Formula
+    has_site: bool  # It has the term `site`, which gives each site its own intercept.
+    variables: dict[str, Variable]
+
+    def factors(self) -> list[Factor]:
+        return list(dict.fromkeys(factor for term in self.formula.terms for factor in term))
+
+    def confounders(self) -> list[str]:
+        """Return the file's columns that its terms are made of."""
+        sources = (self.variables[factor.feature].source for factor in self.factors())
+        return list(dict.fromkeys(name for source in sources for name in source.columns()))
+
+    def columns(self) -> list[str]:
+        return [self.treatment, *self.confounders()]
+
+
 @dataclass
 class Formulas:
     """A study's formula and the one that it is tested against, which share their rows.
@@ -59,6 +79,7 @@ class Formulas:
     has_dot: bool = False  # which stands for all other columns
     subtracted: tuple[str, ...] = ()  # the columns taken out of the dot, as in `. - id`
     says_site: bool = False  # The word stands for the site in a random term or in strata(), and for no column.
+    score: Score | None = None  # Its variables are among `variables`, and its terms not among `terms`.
 
     @property
     def random(self) -> tuple[RandomTerm, ...]:

@@ -10,6 +10,7 @@ from dsml_flower.methods.regression.effects.messages import Standardise
 from dsml_flower.methods.regression.effects.variance import standardised
 from dsml_flower.methods.regression.levels.columns import holds_zero_and_one
 from dsml_flower.methods.regression.levels.counting import min_cell_of
+from dsml_flower.methods.regression.propensity.stacking.server import total_for
 from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.terms import Terms, outcome_scaling
@@ -34,7 +35,7 @@ def standardise_means(sites: Federation, solved: Solved) -> list[Result]:
         references=solution.terms.bases,
         weight_unit=solved.settings.weight_unit,
     )
-    sums = sites.total(request)
+    sums = total_for(solved.settings, sites, request)
     centre, scale = outcome_scaling(schema)
     results = []
     for position, output in enumerate(outputs.values()):

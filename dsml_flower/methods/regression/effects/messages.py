@@ -44,8 +44,8 @@ def shapes_of_sums(schema: Schema, n_outputs: int, n_parameters: int) -> dict[st
     }
 
 
-class Standardise(Weighted, SumsRequest[StandardisedSums], name="effects.Standardise"):
-    doing = "standardising over the patients"
+class Standardising(Weighted):
+    """The model whose predictions are to be summed."""
 
     coef: np.ndarray  # without an intercept if each site has its own
     outputs: tuple[int, ...]  # the classes whose risks are wanted; 0 stands for a mean
@@ -54,6 +54,10 @@ class Standardise(Weighted, SumsRequest[StandardisedSums], name="effects.Standar
     # A mixed model's, if its means depend on them. They follow the coefficients among the parameters.
     variances: np.ndarray
     references: dict[str, int]  # the position of each category's reference level, which its random slopes leave out
+
+
+class Standardise(Standardising, SumsRequest[StandardisedSums], name="effects.Standardise"):
+    doing = "standardising over the patients"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return shapes_of_sums(schema, len(self.outputs), self.coef.size + self.variances.size)

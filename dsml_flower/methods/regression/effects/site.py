@@ -1,13 +1,14 @@
 """A site's sums of the model's predictions, with the column of ⟦effect⟧ set to each of its levels in turn."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from dsml_flower.disclosure.summaries import without_thin_columns
-from dsml_flower.families.likelihoods.base import Scores
+from dsml_flower.families.likelihoods.base import Likelihood, Scores
 from dsml_flower.methods.regression.effects.column import effect_feature, levels_to_set, with_level
-from dsml_flower.methods.regression.effects.messages import Standardise, StandardisedSums
+from dsml_flower.methods.regression.effects.messages import Standardise, StandardisedSums, Standardising
 from dsml_flower.methods.regression.effects.predictions import (
     Predictions,
     marginal_predictions,
@@ -38,7 +39,9 @@ def units_of(rows: Rows, weights: np.ndarray, weight_unit: float | None) -> Unit
     return Units.of(weights, groups, are_frequencies=weight_unit is None)
 
 
-def _predictions(request: Standardise, rows: Rows, table: Table, coef: np.ndarray, weights: np.ndarray) -> Predictions:
+def _predictions(
+    request: Standardising, rows: Rows, table: Table, coef: np.ndarray, weights: np.ndarray
+) -> Predictions:
     X = Matrix.of(rows.design, table)
     if not request.variances.size:
         return predictions(X, coef, weights, rows.schema.family)
@@ -46,10 +49,17 @@ def _predictions(request: Standardise, rows: Rows, table: Table, coef: np.ndarra
     return marginal_predictions(X, coef, weights, rows.schema.family, terms, request.variances)
 
 
-@handles(Standardise)
-def standardise(request: Standardise, rows: Rows) -> StandardisedSums:
-    """Send the sums. A site with an intercept of its own fits it again, and eliminates it from them."""
-    likelihood = likelihood_of(rows, request.weight_unit)
+class PredictedRows(NamedTuple):
+    coef: np.ndarray  # with the site's own intercept, if it has one
+    by_row: np.ndarray  # (outputs, 1 + levels, rows): each row's part, for a weight of 1
+    totals: np.ndarray
+    gradients: np.ndarray
+    own_covariance: np.ndarray
+    eliminate: Elimination | None  # that intercept
+
+
+def predicted_rows(request: Standardising, rows: Rows, likelihood: Likelihood) -> PredictedRows:
+    """Return the predictions under each level. A site with an intercept of its own fits it again."""
     width = likelihood.width
     has_own_intercept = request.coef.shape[1] == width
     coef = likelihood.with_intercepts(request.coef) if has_own_intercept else request.coef
@@ -61,6 +71,7 @@ def standardise(request: Standardise, rows: Rows) -> StandardisedSums:
     totals = by_row @ likelihood.weights
 
     own_covariance = np.zeros((len(outputs), len(by_level), len(by_level)))
+    eliminate = None
     if has_own_intercept:
         eliminate = Elimination(likelihood.derivatives(coef).hessian, width)
         by_intercepts = gradients[..., eliminate.is_intercept]
@@ -69,13 +80,20 @@ def standardise(request: Standardise, rows: Rows) -> StandardisedSums:
             by_row[:, 1:] -= responses @ _scores_in(eliminate.is_intercept, likelihood.scores(coef), len(rows.y))
         else:
             own_covariance = responses @ by_intercepts.swapaxes(1, 2)
+    return PredictedRows(coef, by_row, totals, gradients, own_covariance, eliminate)
 
+
+@handles(Standardise)
+def standardise(request: Standardise, rows: Rows) -> StandardisedSums:
+    """Send the sums, with any intercept of the site's own eliminated from them."""
+    likelihood = likelihood_of(rows, request.weight_unit)
+    coef, by_row, totals, gradients, own_covariance, eliminate = predicted_rows(request, rows, likelihood)
     units = units_of(rows, likelihood.weights, request.weight_unit)
     parts = units.parts(by_row)
     with_scores = np.zeros((*totals.shape, gradients.shape[-1]))
     if request.sandwich:
         with_scores = units.with_scores(parts, likelihood.scores(coef), coef.size)
-    if has_own_intercept:
+    if eliminate is not None:
         gradients = np.apply_along_axis(eliminate.left, -1, gradients)
         with_scores = np.apply_along_axis(eliminate.left, -1, with_scores)
     return StandardisedSums(

@@ -33,10 +33,10 @@ def love_plot_page(balance: Sequence[Balance]) -> str:
     from dsml_flower.report.page import render
 
     plot = love_plot(balance)
-    return render("love_plot.html.jinja", plot=plot, height=_ROW_HEIGHT * plot.y.high)
+    return render("love_plot.html.jinja", __package__, plot=plot, height=_ROW_HEIGHT * plot.y.high)
 
 
-def mirrored_histogram(overlap: Overlap, treatment: Treatment) -> Plot:
+def mirrored_histogram(overlap: Overlap, treatment: Treatment, is_imputed: bool) -> Plot:
     """Return the treated patients' scores above the axis, and the controls' below it."""
     outlines = [
         Series(f"{treatment.column} = {treatment.treated}", _outline(overlap.edges, overlap.treated, 1), COLOURS[0]),
@@ -44,7 +44,8 @@ def mirrored_histogram(overlap: Overlap, treatment: Treatment) -> Plot:
     ]
     heights = [height for outline in outlines for _, height in outline.points]
     y = axis("patients", heights, lambda tick: f"{abs(tick):,.0f}", whole=True)
-    return Plot("Overlap of the scores", axis("propensity score", (0, 1)), y, outlines, bands=outlines)
+    title = "Overlap of the scores, in the first imputation" if is_imputed else "Overlap of the scores"
+    return Plot(title, axis("propensity score", (0, 1)), y, outlines, bands=outlines)
 
 
 def _outline(edges: Sequence[float], counts: Sequence[float], direction: int) -> list[tuple[float, float]]:

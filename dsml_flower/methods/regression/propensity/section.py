@@ -10,6 +10,7 @@ from dsml_flower.report.blocks import Block, Heading, Sentences, Table, height
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import p_value, significant
 from dsml_flower.report.section import Place, Section
+from dsml_flower.report.spreadsheets import csv_bytes
 from dsml_flower.tables.weighting import Treatment
 
 Errors = Literal["stacked", "robust"]  # The first allow for the estimated score, and the second take it as known.
@@ -53,7 +54,7 @@ class PropensitySection(Section, name="regression.Propensity"):
         header = ["term", *(f"{name}_{when}" for when in ("before", "after") for name in Comparison._fields)]
         empty = (None, None, None)
         rows = [[line.term, *(line.before or empty), *(line.after or empty)] for line in self.balance]
-        return {"balance.csv": as_csv(header, rows)}
+        return {"balance.csv": csv_bytes([header, *rows])}
 
     def headlines(self, report: Report) -> list[str]:
         errors = {
@@ -115,7 +116,7 @@ class PropensitySection(Section, name="regression.Propensity"):
         return [Heading("Propensity weights"), Sentences([weights, self._effective_patients()]), self._balance_table()]
 
     def _below_the_love_plot(self) -> list[Block]:
-        return [mirrored_histogram(self.overlap, self.treatment), self._coefficient_table()]
+        return [mirrored_histogram(self.overlap, self.treatment, self.imputations > 1), self._coefficient_table()]
 
     def _effective_patients(self) -> str:
         control, treated = (f"{group.effective_patients:,.0f} of {group.patients:,}" for group in self.groups)

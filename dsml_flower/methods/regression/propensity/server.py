@@ -59,7 +59,7 @@ def weigh(sites: Federation, of_the_model: FitSettings | None = None) -> Weighed
     min_cell = min_cell_of(sites)
     beyond_overlap = overlap.share_beyond_overlap(spread, recipe, min_cell)
 
-    weights = _feature_of_weights(spread, sites.rows, settings.weight_unit or 1.0)
+    weights = _feature_of_weights(spread, sites.rows, recipe.base_weight_unit)
     has_site_intercepts = of_the_model is not None and of_the_model.site_intercepts
     within_sites = has_site_intercepts or sites.schema.is_stratified_by_site
     weighted_schema = recipe.weighted(sites.schema, weights)
@@ -92,7 +92,7 @@ def _settings_of_the_score(sites: Federation, recipe: Weighting, of_the_model: F
         robust=options.weights is not None or options.group is not None,
         firth=False,
         rounds=_MAX_TRIPS,
-        weight_unit=None if options.weights is None else sites.design.feature(options.weights).mean,
+        weight_unit=None if options.weights is None else recipe.base_weight_unit,
     )
 
 

@@ -22,7 +22,7 @@ from dsml_flower.methods.regression.propensity.messages import (
 from dsml_flower.protocol.leverage_messages import Objections
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.site.weighted_rows import propensities_of
+from dsml_flower.site.weighted_rows import propensities_of, recipe_of
 from dsml_flower.support.serialisation.arrays import checked
 from dsml_flower.tables.formula.lines import patients_apart
 
@@ -45,9 +45,7 @@ def count_groups(request: CountGroups, rows: Rows) -> GroupSizes:
 def _weights_by_row(rows: Rows) -> np.ndarray:
     """Return each row's base and final weight, shaped (rows, 2)."""
     propensities = propensities_of(rows)
-    column = rows.schema.options.weights
-    unit = 1.0 if column is None else rows.design.feature(column).mean
-    return np.column_stack([propensities.base_weights, propensities.weights]) / unit
+    return np.column_stack([propensities.base_weights, propensities.weights]) / recipe_of(rows).base_weight_unit
 
 
 def _weights_by_patient(rows: Rows) -> list[np.ndarray]:

@@ -20,15 +20,19 @@ class StandardisedAtSites(StandardisedSums):
     ]
 
 
-class StandardiseAtSites(UnderOwnHazards, SumsRequest[StandardisedAtSites], name="effect_risks.StandardiseAtSites"):
+class StandardisingAtSites(UnderOwnHazards):
     """Each patient's risk is under their own site's baseline hazard."""
-
-    doing = "standardising over the patients"
 
     step_of_times: np.ndarray  # (times, strata), among the steps of all strata
     share_of_times: np.ndarray  # of that step, which has passed
     most_borrowed: NonNegativeFloat  # expected events
     sandwich: bool
+
+
+class StandardiseAtSites(
+    StandardisingAtSites, SumsRequest[StandardisedAtSites], name="effect_risks.StandardiseAtSites"
+):
+    doing = "standardising over the patients"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         n_times = len(self.step_of_times)

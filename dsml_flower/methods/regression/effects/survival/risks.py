@@ -21,6 +21,7 @@ from dsml_flower.methods.regression.effects.survival.messages import (
 from dsml_flower.methods.regression.effects.variance import Standardised, standardised
 from dsml_flower.methods.regression.hazards.baseline import NoBaseline, risk_sets_of, stored_hazard
 from dsml_flower.methods.regression.hazards.risk_sets import RiskSets
+from dsml_flower.methods.regression.propensity.stacking.server import total_for
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.protocol.sites import Federation
 
@@ -46,7 +47,7 @@ def _standardised_at(times: np.ndarray, sites: Federation, solved: Solved) -> di
     cumulative = stored_hazard(risk_sets.timeline, risk_sets.hazards).cumulative(times)
     is_known = ~np.isnan(cumulative[risk_sets.timeline.has_rows]).any(axis=0)
     if sites.schema.is_stratified_by_site:
-        at_sites = sites.total(_request_at_sites(times, risk_sets, solved))
+        at_sites = total_for(solved.settings, sites, _request_at_sites(times, risk_sets, solved))
         is_known &= at_sites.borrowing == 0
         sums: StandardisedSums = at_sites
     else:

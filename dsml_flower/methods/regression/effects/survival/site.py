@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsml_flower.families.likelihoods.base import Scores
+from dsml_flower.families.likelihoods.base import Likelihood, Scores
 from dsml_flower.methods.regression.effects.messages import StandardisedSums
 from dsml_flower.methods.regression.effects.predictions import weighted_sum
 from dsml_flower.methods.regression.effects.site import tables_by_level, units_of
@@ -14,6 +14,7 @@ from dsml_flower.methods.regression.effects.survival.messages import (
     StandardiseAtSites,
     StandardisedAtSites,
     StandardiseRisks,
+    StandardisingAtSites,
     SumHazardSlopes,
 )
 from dsml_flower.methods.regression.effects.units import outer_products, with_ones
@@ -64,15 +65,22 @@ def _sums(
 # Under each site's own baseline hazards
 
 
-@handles(StandardiseAtSites)
-def standardise_at_site(request: StandardiseAtSites, rows: Rows) -> StandardisedAtSites:
-    """Send the sums, each interpolated between those at the two ends of the step in which its time lies."""
+class RisksAtSite(NamedTuple):
+    likelihood: Likelihood
+    risks: np.ndarray  # These two are as `_sums` takes them.
+    errors: np.ndarray
+    gradients: np.ndarray
+    borrows_much: np.ndarray  # by time
+
+
+def risks_at_site(request: StandardisingAtSites, rows: Rows) -> RisksAtSite:
+    """Return the risks, each interpolated between those at the two ends of the step in which its time lies."""
     baselines = OwnBaselines(request, rows)
     likelihood = baselines.likelihood
     by_level = list(_by_level(request.coef, rows))
     weights = likelihood.weights
     strata = likelihood.spells.stratum
-    n_times, n_levels, _ = request.shapes(rows.schema)["gradients"]
+    n_times, n_levels = len(request.step_of_times), len(by_level)
     risks, errors = np.zeros((2, n_times, n_levels, len(weights)))
     gradients = np.zeros((n_times, n_levels, rows.design.width))
     borrows_much = np.zeros(n_times, bool)
@@ -92,7 +100,12 @@ def standardise_at_site(request: StandardiseAtSites, rows: Rows) -> Standardised
             without_borrowing = np.exp(-hazard_ratios * cumulative.own[strata])
             borrowed = np.where(is_nearer, weights, 0) @ (without_borrowing - survival)
             borrows_much[time] |= borrowed > request.most_borrowed
+    return RisksAtSite(likelihood, risks, errors, gradients, borrows_much)
 
+
+@handles(StandardiseAtSites)
+def standardise_at_site(request: StandardiseAtSites, rows: Rows) -> StandardisedAtSites:
+    likelihood, risks, errors, gradients, borrows_much = risks_at_site(request, rows)
     with_intercept = likelihood.scores(request.coef)
     return StandardisedAtSites(
         gradients=gradients,
@@ -101,7 +114,7 @@ def standardise_at_site(request: StandardiseAtSites, rows: Rows) -> Standardised
     )
 
 
-def _ends_of_steps(request: StandardiseAtSites) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+def _ends_of_steps(request: StandardisingAtSites) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Yield for each time its step's start and then its end, as the step that follows and a weight for each stratum."""
     for time, (steps, shares) in enumerate(zip(request.step_of_times, request.share_of_times, strict=True)):
         yield time, steps, 1 - shares

@@ -1,0 +1,1 @@
+"""Standard errors that allow for the estimated score, by stacked estimating equations."""
