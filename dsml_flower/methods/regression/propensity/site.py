@@ -34,12 +34,12 @@ def count_score_lines(request: CountScoreLines, rows: Rows) -> ScoreLines:
     of_columns = NO_RARE_VALUES.measure_columns(rows.schema, rows.table, everyone, enough, request.within_sites)
     of_terms = NO_RARE_VALUES.measure_terms(rows.schema, rows.table, everyone, enough)
     behind = NO_SMALL_COUNTS.enough_or_none(np.hstack([of_columns, of_terms]), rows.min_cell)
-    return ScoreLines(rows=len(rows.y), behind=behind)
+    return ScoreLines(rows=len(rows.y), behind=behind.astype(float))
 
 
 @handles(CountGroups)
 def count_groups(request: CountGroups, rows: Rows) -> GroupSizes:
-    return GroupSizes(rows=len(rows.y), patients=rows.table.patients_by(rows.y, 2))
+    return GroupSizes(rows=len(rows.y), patients=rows.table.patients_by(rows.y, 2).astype(float))
 
 
 def _weights_by_row(rows: Rows) -> np.ndarray:
@@ -90,9 +90,9 @@ def spread_scores(request: SpreadScores, rows: Rows) -> ScoreSpread:
     variance = base_weights**2 @ (scores * (1 - scores))
     return ScoreSpread(
         rows=len(rows.y),
-        patients=rows.table.patients_by(rows.y, 2),
+        patients=rows.table.patients_by(rows.y, 2).astype(float),
         bins=ROUNDED_OVERLAP.rounded(by_bin, rows.min_cell),
-        extreme=NO_SMALL_COUNTS.without_few(extreme, rows.min_cell),
+        extreme=NO_SMALL_COUNTS.without_few(extreme, rows.min_cell).astype(float),
         weight_products=_own_weight_products(rows),
         weights=np.array([weights.sum(axis=0) for weights in _weights_by_patient(rows)]),
         between_sites=np.array([excess**2 / max(variance, 1.0), variance]),
