@@ -19,7 +19,7 @@ WAYS_OUT = (
 _COLLINEAR = 1e-10  # as the treated's weights under att are with a constant
 
 
-class NoDominantWeight(Limit[bool]):
+class NoOutlyingWeight(Limit[bool]):
     """The evidence is whether some patient's weight stands out."""
 
     setting = "max-leverage"
@@ -72,5 +72,5 @@ class RoundedOverlap(Rule):
         return min_cell > 1 and bool((patients < min_cell).any())
 
 
-NO_DOMINANT_WEIGHT = NoDominantWeight()
+NO_OUTLYING_WEIGHT = NoOutlyingWeight()
 ROUNDED_OVERLAP = RoundedOverlap()

@@ -58,6 +58,16 @@ class Propensities(NamedTuple):
         return np.maximum(expit(margins), _LEAST_OWN), np.maximum(expit(-margins), _LEAST_OTHER)
 
 
+def as_agreed(rows: Rows) -> Rows:
+    """Return the rows under the study's own schema, which a header with a recipe of weights does not have."""
+    recipe = rows.header.weighting
+    if recipe is None:
+        return rows
+    if recipe.study.options != rows.header.options:
+        raise RunError("it was sent the weights of another study.")
+    return replace(rows, header=replace(rows.header, schema=recipe.study, weighting=None))
+
+
 def with_weighting(rows: Rows) -> Rows:
     """Return the rows as the header's schema has them: with the treatment for their outcome, or with their weights."""
     recipe = rows.header.weighting
@@ -65,15 +75,12 @@ def with_weighting(rows: Rows) -> Rows:
         return rows
     schema = rows.schema
     score_schema = recipe.score_schema()
-    if recipe.study.options != rows.header.options:
-        raise RunError("it was sent the weights of another study.")
-    as_agreed = replace(rows, header=replace(rows.header, schema=recipe.study, weighting=None))
+    rows = replace(rows, without_weighting=as_agreed(rows))
     if (schema.options, schema.outcome) == (score_schema.options, score_schema.outcome):
         treatments = Column(_is_treated(rows.table, recipe).astype(np.int32), schema.outcome.names)
-        return replace(rows, table=replace(rows.table, labels=treatments), without_weighting=as_agreed)
+        return replace(rows, table=replace(rows.table, labels=treatments))
     if (schema.options, schema.outcome) != (recipe.weighted_options(), recipe.study.outcome):
         raise RunError("it was sent weights that do not belong to the study's model.")
-    rows = replace(rows, without_weighting=as_agreed)
     columns = rows.table.columns | {WEIGHTS: Column(propensities_of(rows).weights)}
     return replace(rows, table=replace(rows.table, columns=columns))
 

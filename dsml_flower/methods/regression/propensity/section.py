@@ -102,7 +102,7 @@ class PropensitySection(Section, name="regression.Propensity"):
             is_survival = report.settings.get("time") is not None
             source = "Shu and others, 2021" if is_survival else "Lunceford and Davidian, 2004"
             sentences.append(
-                f"The standard errors allow for the estimation of the score, by stacked estimating equations ({source})."
+                f"The standard errors allow for the estimated score, by stacked estimating equations ({source})."
             )
         elif self.errors == "robust":
             sentences.append("The standard errors take the weights as known.")

@@ -4,7 +4,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from dsml_flower.disclosure.propensity_weights import NO_DOMINANT_WEIGHT, ROUNDED_OVERLAP
+from dsml_flower.disclosure.propensity_weights import NO_OUTLYING_WEIGHT, ROUNDED_OVERLAP
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.methods.regression.propensity.messages import (
@@ -64,14 +64,14 @@ def _weights_by_patient(rows: Rows) -> list[np.ndarray]:
 
 def _a_weight_stands_out(rows: Rows, products: np.ndarray) -> bool:
     pairs = zip(_weights_by_patient(rows), products, strict=True)
-    return any(NO_DOMINANT_WEIGHT.stands_out(weights, of_group, rows.site.policy) for weights, of_group in pairs)
+    return any(NO_OUTLYING_WEIGHT.stands_out(weights, of_group, rows.site.policy) for weights, of_group in pairs)
 
 
 def _own_weight_products(rows: Rows) -> np.ndarray:
     """Return the products of each group's weights. Under its own rules, the site refuses if one stands out."""
     products = np.array([weights.T @ weights for weights in _weights_by_patient(rows)])
     if not rows.on_totals:
-        NO_DOMINANT_WEIGHT.require(_a_weight_stands_out(rows, products), rows.site.policy)
+        NO_OUTLYING_WEIGHT.require(_a_weight_stands_out(rows, products), rows.site.policy)
     return products
 
 

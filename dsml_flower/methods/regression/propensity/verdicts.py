@@ -21,7 +21,7 @@ from dsml_flower.disclosure.leverage import (
     possible_causes,
 )
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
-from dsml_flower.disclosure.propensity_weights import NO_DOMINANT_WEIGHT, WAYS_OUT
+from dsml_flower.disclosure.propensity_weights import NO_OUTLYING_WEIGHT, WAYS_OUT
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.methods.regression.propensity.messages import CountScoreLines, JudgeWeights
@@ -120,4 +120,4 @@ def _judge_columns(sites: Federation) -> None:
 def _judge_weights(sites: Federation, products: np.ndarray) -> None:
     objections = sites.total(JudgeWeights(weight_products=products)).sites
     with _on_the_total():
-        NO_DOMINANT_WEIGHT.require(bool(objections.any()), _policy_of(sites))
+        NO_OUTLYING_WEIGHT.require(bool(objections.any()), _policy_of(sites))

@@ -89,7 +89,6 @@ class Weighed:
         for group in diagnostics.groups:
             if group.effective_patients < _FEW_EFFECTIVE * group.patients and self.recipe.estimand == "ate":
                 yield (
-                    f"A small part of the patients with {quoted(self.treatment.column)} = {quoted(group.level)} carries "
-                    f"most of their weight, so the intervals may be too narrow. Narrow the study with ⟦where⟧"
-                    f"{or_overlap}."
+                    f"Where {quoted(self.treatment.column)} is {quoted(group.level)}, a small part of the patients "
+                    "carries most of the weight, so the intervals may be too narrow. Use ⟦estimand=ato⟧ or ⟦where⟧."
                 )

@@ -49,7 +49,7 @@ def stack_risks(request: StackRisks, rows: Rows) -> StackedSums:
 
 
 def _gradients(likelihood: Likelihood, coef: np.ndarray, profiled: bool) -> np.ndarray:
-    """Return each row's gradient without its weight, shaped (parameters, rows). Any own intercept follows the slopes."""
+    """Return each row's gradient without its weight, shaped (parameters, rows). An own intercept is eliminated."""
     if coef.shape[1] == likelihood.width:
         coef = likelihood.with_intercepts(coef)
     gradients = likelihood.scores(coef)(np.arange(len(likelihood.y))).T
