@@ -70,11 +70,12 @@ def step_over(origins: Iterable[Origin], *steps: str) -> Count:
 def _possible_steps(options: ColumnOptions) -> set[str]:
     """Return the steps that could leave out a row under these options. Any other step's 0 says nothing."""
     computes = any(variable.source.op != "column" for variable in options.variables().values())
+    needs_values = bool(options.required_roles() or options.needed_for_the_score())
     is_possible = {
         "outside_rows": options.where is not None,
         "unlabelled_rows": not options.describing,
         "unlisted_rows": bool(options.negative) and not options.describing,
-        "incomplete_rows": options.complete_cases or computes or bool(options.required_roles()),
+        "incomplete_rows": options.complete_cases or computes or needs_values,
         "weightless_rows": options.weights is not None,
     }
     if options.required:  # A row without an outcome then counts as incomplete.

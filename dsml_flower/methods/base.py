@@ -239,6 +239,8 @@ def _beyond_a_plain_formula(options: ColumnOptions) -> str | None:
         return "⟦against⟧"
     if options.effect is not None:
         return "⟦effect⟧"
+    if options.propensity is not None:
+        return "⟦propensity⟧"
     formula = options.formulas().model
     if formula is not None and not formula.intercept:
         return "A ⟦formula⟧ without an intercept"

@@ -22,6 +22,7 @@ from dsml_flower.support.serialisation.arrays import checked
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.weighting import Weighting
 
 # Flower's actions. Only SGD's coefficients travel as `train`, which is where its privacy mods belong.
 ACTION = "dsml"
@@ -88,6 +89,7 @@ class Header:
     left_out: tuple[str, ...] = ()  # the sites that add zeros to a masked total, in their turn under cv=sites
     weighted: bool = False  # a masked sum is to be multiplied by the site's rows
     imputation: Imputation | None = None  # by which the site completes its table
+    weighting: Weighting | None = None  # from which it then derives its rows' propensity weights
     proposal: Proposal = Proposal()
 
     def parts_held_back(self) -> list[int]:

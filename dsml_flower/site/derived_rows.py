@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from dsml_flower.site.site import Rows
+from dsml_flower.site.weighted_rows import as_agreed, with_weighting
 
 
 def derived(rows: Rows) -> Rows:
-    """Return the rows with their gaps filled, if the header has a recipe for that."""
+    """Return the rows with their gaps filled and then their weights, as far as the header has recipes for that."""
     imputation = rows.header.imputation
     if imputation is not None:
         from dsml_flower.site.imputing import completed  # Stock Flower pays for imports at every message.
 
-        rows = replace(rows, table=completed(rows, imputation))
-    return rows
+        rows = replace(rows, table=completed(as_agreed(rows), imputation))
+    return with_weighting(rows)

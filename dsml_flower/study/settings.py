@@ -86,6 +86,7 @@ class Study(
         self._check_survival()
         self._check_imputation()
         self._check_propensity()
+        self._refuse_prediction_under_a_score()
         self._check_validation()
         self._check_simulation()
         if self.label is not None and self.label in (*self.drop, self.site_column):
@@ -135,6 +136,19 @@ class Study(
         for name in ("entry", "competing", "baseline", "times"):
             if getattr(self, name):
                 raise InputError(f"⟦{name}⟧ is for a time to an event, so it needs ⟦time⟧.")
+
+    def _refuse_prediction_under_a_score(self) -> None:
+        if self.propensity is None:
+            return
+        given = [name for name in ("cv", "holdout", "test", "threshold") if getattr(self, name) is not None]
+        if self.probability:
+            given.append("probability")
+        if self.tunes or given:
+            setting = "a list of values to choose from" if self.tunes else f"⟦{given[0]}⟧"
+            raise InputError(
+                f"⟦propensity⟧ cannot be combined with {setting}: a weighted model estimates a treatment's effect, and "
+                "is not meant to predict the patients as they were treated."
+            )
 
     def _refuse_settings_for_classes(self) -> None:
         for name in ("class_weight", "probability", "threshold"):

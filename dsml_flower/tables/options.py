@@ -11,6 +11,7 @@ from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.formula.expressions import Expression, texts_in
 from dsml_flower.tables.formula.group_checks import check_groups_and_strata
 from dsml_flower.tables.formula.parsing import parse_formulas, without_site_column
+from dsml_flower.tables.formula.score import check_score, formulas_with_score
 from dsml_flower.tables.formula.source import parse_condition
 from dsml_flower.tables.formula.structure import Formulas, Variable
 from dsml_flower.tables.names import column_key, folded_key, plain_event, tidy
@@ -114,6 +115,9 @@ class ColumnOptions:
         for setting, name in self.used_columns():
             if self.is_group(name):
                 raise InputError(f"⟦group⟧ names the patient, and its values go nowhere, so {setting} cannot use it.")
+        score = self.formulas().score
+        if score is not None:
+            check_score(score, (self.label, self.time), self.drop)
         if self.has_outcome:
             self._check_roles()
             check_groups_and_strata(self.formulas(), self.roles() | {"label": self.label}, self.site_column)
@@ -215,9 +219,8 @@ class ColumnOptions:
     @property
     def takes_every_row(self) -> bool:
         """Whether neither a condition, nor a gap, nor a missing outcome leaves a row out."""
-        return (
-            not self.has_outcome and self.where is None and not (self.complete_cases or self.required or self.weights)
-        )
+        needs_values = self.complete_cases or self.required or self.weights or self.propensity
+        return not self.has_outcome and self.where is None and not needs_values
 
     @property
     def has_classes(self) -> bool:
@@ -248,7 +251,26 @@ class ColumnOptions:
         return bool(self.competing) and self.has_outcome and not family_named(self.family).keeps_competing_at_risk
 
     def formulas(self) -> Formulas:
+        if self.propensity is not None:
+            return formulas_with_score(self.formula, self.against, self.propensity, self.site_column)
         return parse_formulas(self.formula, self.against, site_column=self.site_column)
+
+    def needed_for_the_score(self) -> list[str]:
+        """Return the file's columns that a row must have for its propensity score, unless they are imputed."""
+        score = self.formulas().score
+        return [] if score is None or self.impute is not None else score.columns()
+
+    def is_only_for_the_score(self, variable: str) -> bool:
+        """Return whether a description has this variable only because ⟦propensity⟧ needs it."""
+        score = self.formulas().score
+        if score is None:
+            return False
+        if variable in score.variables and variable != score.variables[variable].source.value:
+            return True  # It is computed.
+        named = parse_formulas(self.formula, site_column=self.site_column)
+        if self.formula is None or named.dot_takes(variable) or column_key(variable) == column_key(self.by or ""):
+            return False
+        return column_key(variable) in set(map(column_key, score.columns())) - set(map(column_key, named.columns()))
 
     def with_plain_site_terms(self) -> "ColumnOptions":
         """Return options whose formulas say `site` for the site, and so keep their meaning without ⟦site_column⟧."""
@@ -276,15 +298,19 @@ class ColumnOptions:
         if self.has_terms:
             return formulas.variables
         categories = {str(variable.source.value) for variable in formulas.variables.values() if variable.categorical}
-        return {name: Variable(Expression("column", name), name in categories) for name in formulas.columns()}
+        columns = {name: Variable(Expression("column", name), name in categories) for name in formulas.columns()}
+        of_the_score = {} if formulas.score is None else formulas.score.variables
+        return columns | {name: variable for name, variable in of_the_score.items() if name not in columns}
 
     def used_columns(self) -> list[tuple[str, str]]:
         """Return a pair for each use of a column: the words for the setting that uses it, and the column's name."""
         by_the_model = "the file, since the model needs it"
         used = []
-        for term, variable in self.formulas().variables.items():
+        formulas = self.formulas()
+        for term, variable in formulas.variables.items():
+            formula = "⟦propensity⟧" if formulas.score and term in formulas.score.variables else "⟦formula⟧"
             # A saved model's formula cannot be corrected.
-            setting = by_the_model if self.applies_saved_model else f"the term {quoted(term)} of ⟦formula⟧"
+            setting = by_the_model if self.applies_saved_model else f"the term {quoted(term)} of {formula}"
             used += [(setting, name) for name in variable.source.columns()]
         used += [("⟦where⟧", name) for name in self.condition_columns()]
         used += [("⟦required⟧", name) for name in self.required]
@@ -297,6 +323,7 @@ class ColumnOptions:
         """Return the columns that say what a row's outcome is, or where the row belongs."""
         formulas = self.formulas()
         names = [self.label, self.by, self.site_column, self.group, self.grouping_column, *self.roles().values()]
+        names += self.needed_for_the_score()
         return [*filter(None, names), *formulas.outcome_columns(), *formulas.strata, *formulas.strata_columns()]
 
     def imputed_sources(self) -> list[str]:

@@ -43,7 +43,8 @@ class Schema:
     def model_options(self) -> ColumnOptions:
         """Return the options by which a model reads new rows, whose file need not have the value labels' codes."""
         recodes = tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label]))
-        return replace(self.options.with_plain_site_terms(), recode=recodes, cohort=None, auxiliary=())
+        options = replace(self.options.with_plain_site_terms(), propensity=None, estimand=None)
+        return replace(options, recode=recodes, cohort=None, auxiliary=())
 
     def has_role(self, column: str) -> bool:
         """Return whether the column is the outcome, a time, the exposure, the weights or that of matched sets."""

@@ -20,6 +20,8 @@ SITE_HALVES = {
     "chains": f"{__name__}.imputation.chains.site",
     "hazards": f"{__name__}.hazards.site",
     "trends": f"{__name__}.proportional_hazards.site",
+    "propensity": f"{__name__}.propensity.site",
+    "stacking": f"{__name__}.propensity.stacking.site",
     "effects": f"{__name__}.effects.site",
     "effect_risks": f"{__name__}.effects.survival.site",
 }
@@ -34,6 +36,8 @@ declare_section("regression.Chains", f"{__name__}.imputation.chains.section")
 declare_section("regression.Theta", f"{__name__}.report.theta")
 declare_section("regression.ProportionalHazards", f"{__name__}.proportional_hazards.section")
 declare_section("regression.ProportionalOdds", f"{__name__}.proportional_odds.section")
+declare_section("regression.Propensity", f"{__name__}.propensity.section")
+declare_file("balance.csv", key="propensity")
 declare_section("regression.RandomEffects", f"{__name__}.random_effects.section")
 declare_section("regression.Pooling", f"{__name__}.imputation.pooling.section")
 declare_file("coefficients.csv", key="log_likelihood")

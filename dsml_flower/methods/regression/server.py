@@ -45,6 +45,8 @@ from dsml_flower.methods.regression.messages import (
 )
 from dsml_flower.methods.regression.mixed.messages import replies_of_mixed_models
 from dsml_flower.methods.regression.problem import LOCAL_C
+from dsml_flower.methods.regression.propensity.refusals import require_suited_regression
+from dsml_flower.methods.regression.propensity.solving import solve_weighted
 from dsml_flower.methods.regression.random_effects.messages import EffectTerms, SiteEffects
 from dsml_flower.methods.regression.random_effects.refusals import SAMPLING_WEIGHTS, require_suited_to_random_terms
 from dsml_flower.methods.regression.report.section import EstimatesSection
@@ -111,6 +113,8 @@ class Regression(RegressionSettings, StandardMethod):
 
     def require_suited(self, options: ColumnOptions) -> None:
         """Refuse settings that clash with each other, or with the study's columns and family."""
+        if options.propensity is not None:
+            require_suited_regression(self, options)
         require_suited_to_random_terms(self, options)
         require_suited_to_imputation(self, options)
         if self.se == "sampling" and options.weights is None:
@@ -209,6 +213,8 @@ class Regression(RegressionSettings, StandardMethod):
 
     def _fit_copy(self, sites: Federation, settings: FitSettings) -> Copy:
         """Solve the model on one copy of the rows: the sites' own, or one imputation of them."""
+        if sites.schema.options.propensity is not None:
+            return solve_weighted(sites, settings, unadjusted=bool(self.unadjusted), by_site=bool(self.by_site))
         further = further_models(sites, unadjusted=bool(self.unadjusted), by_site=bool(self.by_site))
         return Copy(sites, solve_all(sites, settings, further))
 
@@ -248,7 +254,7 @@ class Regression(RegressionSettings, StandardMethod):
         kind = sites.total(ExamineWeights())
         # The sites send their totals in units of the column's mean.
         total_weight = float(kind.total[0]) * sites.design.feature(column).mean
-        if kind.fractional[0] or self.se == "sampling":
+        if kind.fractional[0] or self.se == "sampling" or sites.schema.options.propensity is not None:
             return _Weights(unit=total_weight / kind.rows, n_patients=float(sites.rows))
         return _Weights(unit=None, n_patients=total_weight)
 

@@ -24,6 +24,8 @@ from dsml_flower.methods.regression.mixed.site_differences import PLAIN_JOB, Pla
 from dsml_flower.methods.regression.mixed.solver import BEST, Criterion, comparable, needs_refit, solve_any
 from dsml_flower.methods.regression.nested import Nested, nested_models
 from dsml_flower.methods.regression.problem import Summed
+from dsml_flower.methods.regression.propensity.stacking.server import total_for
+from dsml_flower.methods.regression.propensity.weighed import Weighed
 from dsml_flower.methods.regression.proportional_hazards.periods import Periods, timeline_and_periods
 from dsml_flower.methods.regression.site_intercepts import Intercepts
 from dsml_flower.methods.regression.solution import Solution
@@ -47,6 +49,7 @@ class FurtherModels(NamedTuple):
     nested: Nested | None  # for a likelihood-ratio test
     unadjusted: dict[Term, Schema]
     by_site: bool
+    without_score: FitSettings | None = None  # Under a propensity score, the unadjusted fits go without its weights.
 
 
 class Solved(NamedTuple):
@@ -66,6 +69,7 @@ class Solved(NamedTuple):
     timeline: Timeline | None  # a survival model's grid of times
     periods: Periods | None  # for its test of proportional hazards
     plain: PlainFits | None  # which show whether a mixed model needs a term for the sites
+    weighed: Weighed | None = None  # the propensity score, if the rows are weighted by one
 
 
 def further_models(sites: Federation, *, unadjusted: bool, by_site: bool) -> FurtherModels:
@@ -110,9 +114,9 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
     jobs.update(plain_jobs(sites.under(schema), solver.totals, settings))
     if further.nested is not None:
         jobs.update(_jobs_for_a_test(schema, further.nested, solver))
-    without_lasso = solver._replace(settings=replace(settings, l1=None))  # Of one term there is nothing to choose.
+    crude = solver._replace(settings=replace(further.without_score or settings, l1=None))  # One term is no choice.
     for term, term_schema in further.unadjusted.items():
-        jobs[term] = (term_schema, without_lasso.pooled_or_none)
+        jobs[term] = (term_schema, crude.unweighted_or_none)
     if further.by_site:
         jobs["each site alone"] = (schema, solver.at_each_site)
     results = dict(zip(jobs, sites.together(list(jobs.values())), strict=True))
@@ -165,6 +169,8 @@ def _adjusts_for_site(sites: Federation, settings: FitSettings) -> bool:
         return False  # The model compares patients only within a site already.
     if settings.l1 is not None or sites.schema.fills_gaps:
         return False  # Two fits without standard errors cannot be told apart from chance.
+    if sites.header.weighting is not None:  # The weights balance the groups over all sites, and not within each.
+        return False
     if sites.design.random:  # The fit within sites would lack the random terms, so `plain_jobs` stands in.
         return False
     is_final_fit = sites.delivered
@@ -183,6 +189,8 @@ class _Solver(NamedTuple):
     def totals(self, sites: Federation) -> Summed:
         if self.shared_grid is not None:
             return shared_sums(sites, self.shared_grid, self.n_clusters)
+        if self.settings.allows_for_score:
+            return Summed(partial(total_for, self.settings, sites), len(sites.names), self.n_clusters)
         return Summed(total_in_bands(sites, self.bands), len(sites.names), self.n_clusters)
 
     def pooled(self, sites: Federation) -> Solution:
@@ -201,8 +209,11 @@ class _Solver(NamedTuple):
             return self._with_intervals(sites, solution), adjusted
         return self.pooled(sites), None
 
-    def pooled_or_none(self, sites: Federation) -> Solution | None:
-        """Return the pooled fit, or None if this model cannot be fitted, as under separation."""
+    def unweighted_or_none(self, sites: Federation) -> Solution | None:
+        """Return the pooled fit without any propensity weights, or None if there is none, as under separation."""
+        recipe = sites.header.weighting
+        if recipe is not None:
+            sites = sites.with_header(weighting=None).under(recipe.unweighted(sites.schema))
         try:
             return self.pooled(sites)
         except RunError as error:

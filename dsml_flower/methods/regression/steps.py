@@ -9,6 +9,7 @@ from dsml_flower.methods.regression.competing.step import CompetingEvents
 from dsml_flower.methods.regression.copies import Copy
 from dsml_flower.methods.regression.effects.step import Effects
 from dsml_flower.methods.regression.hazards.baseline import EstimateBaseline
+from dsml_flower.methods.regression.propensity.step import ReportPropensity
 from dsml_flower.methods.regression.proportional_hazards.step import CheckProportionalHazards
 from dsml_flower.methods.regression.proportional_odds.step import CheckProportionalOdds
 from dsml_flower.methods.regression.random_effects.step import RandomEffectsStep
@@ -20,6 +21,7 @@ from dsml_flower.tables.options import ColumnOptions
 
 # In the order of their sections in the report.
 STEPS: list[Step] = [
+    ReportPropensity(),
     RandomEffectsStep(),
     EstimateBaseline(),
     CheckProportionalHazards(),

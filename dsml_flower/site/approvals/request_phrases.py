@@ -29,6 +29,8 @@ _SETTINGS = {
     "required": "only rows with a value of {}",
     "group": "rows grouped by {}",
     "weights": "rows weighted by {}",
+    "propensity": "rows weighted by the propensity score {}, with each treatment group's means",
+    "estimand": "weights for the estimand {}",
     "time": "follow-up time from {}",
     "entry": "entry time from {}",
     "competing": "{} as competing events",

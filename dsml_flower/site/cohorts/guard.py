@@ -93,6 +93,7 @@ def _hearing(rows: "Rows", ledger: Ledger, stage: str, held_back: Collection[str
 
     With `held_back`, even if empty, the hearing also decides whether unfinished earlier studies were stopped.
     """
+    rows = rows.without_weighting or rows  # The sets are the study's, and not those of its propensity score.
     detail = None
     if stage != ROWS:
         two_valued = two_valued_in(rows.table, rows.schema)

@@ -23,9 +23,10 @@ _NO_VARIANCE = 1e-12  # Anything less is rounding noise.
 
 def splines_of(agreed: Schema) -> list[Factor]:
     """Return the splines that the study's formulas ask for."""
-    if not agreed.options.has_terms:
-        return []
-    factors = agreed.options.formulas().factors()
+    formulas = agreed.options.formulas()
+    factors = formulas.factors() if agreed.options.has_terms else []
+    if formulas.score is not None:
+        factors = list(dict.fromkeys([*factors, *formulas.score.factors()]))
     return [_as_agreed(factor, agreed.design) for factor in factors if factor.df]
 
 
@@ -71,8 +72,9 @@ def _with_model(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None) -
     design, but by default no predictor.
     """
     options = agreed.options
-    if not options.has_terms:  # A description has no model.
-        return agreed
+    if not options.has_terms:  # A description has no model, but its propensity score may have splines.
+        of_the_score = {spline.name: _knots_of(spline, knots) for spline in splines_of(agreed)}
+        return replace(agreed, design=replace(agreed.design, knots=of_the_score))
     role_columns = list(options.roles().values())
     if not options.has_classes:
         role_columns.append(agreed.outcome.column)
@@ -134,6 +136,13 @@ def _knots_of(spline: Factor, placed: Mapping[str, tuple[float, ...]] | None) ->
     if placed is None:
         return tuple(map(float, range(spline.df + 1)))
     return placed[spline.name]
+
+
+def with_score_terms(schema: Schema, formula: Formula) -> Schema:
+    """Return the schema with the terms of a propensity score, whose margins are checked."""
+    schema = with_terms(schema, formula)
+    _refuse_missing_margins(schema.design, "⟦propensity⟧")
+    return schema
 
 
 def _refuse_missing_margins(design: Design, setting: str) -> None:

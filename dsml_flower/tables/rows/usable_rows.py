@@ -70,10 +70,11 @@ def _required_columns(used: Mapping[str, Column], options: ColumnOptions) -> lis
     if options.complete_cases:
         return list(used)
     if not options.has_outcome:
-        return [name for name in used if _is_site_column(name, options.site_column)] + options.required_roles()
+        site_columns = [name for name in used if _is_site_column(name, options.site_column)]
+        return site_columns + options.required_roles() + options.needed_for_the_score()
     if options.impute is not None:
         return [*options.required_roles(), *options.formulas().strata_columns()]
-    return options.required_roles()
+    return options.required_roles() + options.needed_for_the_score()
 
 
 def _is_site_column(name: str, site_column: str | None) -> bool:
@@ -117,6 +118,9 @@ def _needed_in_every_row(table: Table, options: ColumnOptions) -> list[str]:
     if options.complete_cases:
         return list(table.columns)
     names = options.required_roles()
+    score = options.formulas().score
+    if score is not None and options.impute is None:
+        names += score.variables
     if options.has_outcome and table.labels is None:  # A numeric outcome is among the columns.
         names.append(table.origin.label)
     return names
