@@ -50,7 +50,7 @@ class Forest(NamedTuple):
 
 def plots(report: Report) -> list[Plot]:
     """Return those of the ROC, precision-recall, calibration and decision curves that the scores allow."""
-    drawn = [*(_curves(report, kind) for kind in _CURVES), _calibration(report), _decision_curve(report)]
+    drawn = [*(_curves(report, kind) for kind in _CURVES), _calibration(report), decision_curve(report)]
     return [plot for plot in drawn if plot]
 
 
@@ -107,7 +107,7 @@ def calibration_plot(title: str, x_title: str, y_title: str, curves: Mapping[str
     return Plot(title, axis(x_title, reach), axis(y_title, reach), series, diagonal=True)
 
 
-def _decision_curve(report: Report) -> Plot | None:
+def decision_curve(report: Report) -> Plot | None:
     """Return the net benefit by threshold, up to where no choice is of use. A line may leave it at the bottom."""
     curves = {name: scores.decision_curve for name, scores in report.classified.items() if scores.decision_curve}
     benefits = [(point.threshold, max(point.model, point.treat_all)) for curve in curves.values() for point in curve]

@@ -1,0 +1,1 @@
+"""The Methods, as one text for all of a plan's analyses."""

@@ -1,0 +1,163 @@
+"""The printed names of columns, levels and sites.
+
+A name is used as the plan gives it, and gets a capital where it opens a row or a caption. Brackets at its end hold its
+unit, as in `age (years)`.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from dsml_flower.analyses.plan.manuscript.numbers import MINUS, TIMES, superscript
+from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL
+from dsml_flower.tables.formula.tokens import NAME
+from dsml_flower.tables.names import column_key, folded_key, level_key
+
+SITE = "site"
+_OUR_LEVELS = {MISSING_LEVEL: "missing", OTHER_LEVEL: "other"}
+_WITH_UNIT = re.compile(r"(.+) \(([^()]+)\)")
+_SPLINE = re.compile(r"spline\((.+), (?:\d+|knots=\[[^\]]*\])\)(?:=(.+))?")
+_AS_CATEGORY = re.compile(r"C\((.+)\)")
+_PIECE_OF_ARITHMETIC = re.compile(rf"`(?P<quoted>[^`]+)`|(?P<bare>{NAME})(?P<call>\()?|\^(?P<power>\d)(?![\d.])|[*-]")
+_SIGNS = {"*": TIMES, "-": MINUS}
+
+
+class Factor(NamedTuple):
+    """One variable of a line of estimates, as the report spells it."""
+
+    variable: str
+    level: str | None = None  # or a spline's knot
+    is_spline: bool = False
+
+
+def opening(text: str) -> str:
+    """Return the text with a capital, unless its first word is no plain word, as `eGFR` and `wt_loss` are not."""
+    first_word = re.split(r"[ ,:-]", text, maxsplit=1)[0]
+    if first_word.isalpha() and first_word.islower() and first_word.isascii():
+        return text[0].upper() + text[1:]
+    return text
+
+
+class Names:
+    """A plan's names, for one analysis. Its `columns` and `levels` tell where a term's name divides."""
+
+    def __init__(
+        self, given: Mapping[str, str], columns: Iterable[str] = (), levels: Iterable[tuple[str, str]] = ()
+    ) -> None:
+        self._levels = {f"{column}={level}": Factor(column, level) for column, level in levels}
+        self._columns = {*columns, *(factor.variable for factor in self._levels.values())}
+        self._of_columns = {column_key(key): name for key, name in given.items()}
+        self._of_levels: dict[tuple[str, str], str] = {}
+        self._of_folded_levels: dict[tuple[str, str], str] = {}
+        for key, name in given.items():
+            for sign in re.finditer("=", key):  # A column's name and a level can both hold one.
+                column = column_key(key[: sign.start()])
+                level = key[sign.end() :].strip()
+                self._of_levels[column, level_key(level)] = name
+                self._of_folded_levels[column, folded_key(level)] = name
+
+    def has_column(self, column: str) -> bool:
+        return column_key(self._source(column)) in self._of_columns
+
+    def has_level(self, column: str, level: str) -> bool:
+        return (column_key(self._source(column)), folded_key(level)) in self._of_folded_levels
+
+    def knows(self, text: str) -> bool:
+        """Return whether this text is a column or a level, of the analysis or of the plan's names."""
+        return text in self._columns or text in self._levels or column_key(text) in self._of_columns
+
+    def column(self, variable: str) -> str:
+        """Return the name of a column, with any unit, or of arithmetic on columns."""
+        variable = self._source(variable)
+        if self.has_column(variable):
+            return self._of_columns[column_key(variable)]
+        if variable in self._columns:
+            return variable
+        return self.arithmetic(variable)
+
+    def bare(self, variable: str) -> str:
+        """Return the name without its unit."""
+        name = self.column(variable)
+        unit = self.unit(variable)
+        return name.removesuffix(f" ({unit})") if unit else name
+
+    def unit(self, variable: str) -> str:
+        """Return a column's unit, if its name gives one. Capitals alone are an abbreviation, as in `(BMI)`."""
+        match = _WITH_UNIT.fullmatch(self.column(variable)) if self.has_column(variable) else None
+        if match is None or (match[2].isalpha() and match[2].isupper()):
+            return ""
+        return match[2]
+
+    def level(self, column: str, level: str) -> str:
+        key = column_key(self._source(column))
+        if (key, level_key(level)) in self._of_levels:
+            return self._of_levels[key, level_key(level)]
+        return self._of_folded_levels.get((key, folded_key(level)), _OUR_LEVELS.get(level, level))
+
+    def group(self, column: str, level: str) -> str:
+        """Return a level where it stands without its column. A code, or a yes or no, would say nothing alone."""
+        name = self.level(column, level)
+        is_wordy = len(name) > 1 and name[0].isalpha() and name.casefold() not in ("yes", "no", "true", "false")
+        return name if is_wordy else f"{self.bare(column)} = {name}"
+
+    def site(self, site: str) -> str:
+        return self.level(SITE, site)
+
+    def amount(self, variable: str, number: str) -> str:
+        """Return a value with its column's unit, as in `60 years`."""
+        return f"{number} {self.unit(variable)}".rstrip()
+
+    def arithmetic(self, text: str) -> str:
+        """Return a piece of a formula with its columns' names, and with true signs."""
+        return _PIECE_OF_ARITHMETIC.sub(self._piece, text)
+
+    def factors(self, term: str) -> list[Factor]:
+        """Split the name of a term or of a line. A column or a level may itself hold a colon."""
+        pieces = term.split(":")
+        factors = []
+        while pieces:
+            joins = [":".join(pieces[:count]) for count in range(len(pieces), 0, -1)]
+            text = next((text for text in joins if text in self._columns or text in self._levels), pieces[0])
+            factors.append(self._factor(text))
+            del pieces[: text.count(":") + 1]
+        return factors
+
+    def term(self, term: str) -> str:
+        """Return a term or a line where it stands alone, as in `sex: male` or `age (years)`."""
+        factors = self.factors(term)
+        if len(factors) == 1 and factors[0].level is None:
+            return self.column(factors[0].variable)
+        return f" {TIMES} ".join(map(self._in_full, factors))
+
+    def _in_full(self, factor: Factor) -> str:
+        name = self.bare(factor.variable)
+        if factor.level is None:
+            return name
+        if factor.is_spline:
+            return f"{name}: {self.amount(factor.variable, factor.level.replace('-', MINUS))}"
+        return f"{name}: {self.level(factor.variable, factor.level)}"
+
+    def _factor(self, text: str) -> Factor:
+        if text in self._levels:
+            return self._levels[text]
+        if text in self._columns:
+            return Factor(text)
+        spline = _SPLINE.fullmatch(text)
+        if spline:
+            return Factor(spline[1], spline[2], is_spline=True)
+        variable, sign, level = text.partition("=")
+        return Factor(variable, level if sign else None)
+
+    def _source(self, variable: str) -> str:
+        as_category = _AS_CATEGORY.fullmatch(variable)
+        return as_category[1].strip("`") if as_category else variable
+
+    def _piece(self, match: re.Match[str]) -> str:
+        if match["power"]:
+            return superscript(int(match["power"]))
+        column = match["quoted"] or match["bare"]
+        if column is None:
+            return _SIGNS[match[0]]
+        if match["call"]:
+            return match[0]
+        return self.bare(column) if self.has_column(column) else column

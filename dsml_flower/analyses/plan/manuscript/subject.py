@@ -1,0 +1,174 @@
+"""One analysis, with the words that the manuscript has for it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from dsml_flower.analyses.describe.report.section import TableOne
+from dsml_flower.analyses.plan.manuscript import numbers
+from dsml_flower.analyses.plan.manuscript.content import Exhibits
+from dsml_flower.analyses.plan.manuscript.names import Names, opening
+from dsml_flower.analyses.plan.paper import Paper, Part
+from dsml_flower.families import family_named
+from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
+from dsml_flower.methods.regression.report.contents import Estimates
+from dsml_flower.methods.regression.report.section import EstimatesSection
+from dsml_flower.report.contents import Report
+from dsml_flower.report.formats import joined
+from dsml_flower.support.text import counted
+
+_YES = ("1", "yes", "y", "true")
+_TIME_UNITS = ("years", "months", "weeks", "days", "hours")
+_NOUNS = {"describe": "description", "fit": "model", "evaluate": "validation"}
+
+
+@dataclass
+class Subject:
+    part: Part
+    names: Names
+    exhibits: Exhibits  # the whole paper's
+    ordinal: int | None  # among the plan's analyses of its kind, if there are several
+    remarks: list[str] = field(default_factory=list)  # for the authors
+
+    @property
+    def report(self) -> Report:
+        return self.part.report
+
+    @property
+    def label(self) -> str:
+        """What a sentence calls it, as in `model 2` or `the model`."""
+        noun = _NOUNS[self.part.kind]
+        return f"the {noun}" if self.ordinal is None else f"{noun} {self.ordinal}"
+
+    @property
+    def estimates(self) -> Estimates | None:
+        section = self.report.section(EstimatesSection)
+        return None if section is None else section.estimates
+
+    @property
+    def model_name(self) -> str:
+        if self.estimates is None:
+            return f"classifier ({self.report.strategy})"
+        name = family_named(self.estimates.family).model_name(len(self.report.classes))
+        return f"mixed-effects {name}" if self.report.section(RandomEffectsSection) else name
+
+    @property
+    def heading(self) -> str:
+        if self.part.kind == "describe":
+            return self.part.title or self._numbered("Characteristics of the patients")
+        if self.part.kind == "evaluate":
+            return self._numbered(self.part.title or f"External validation of the model of {self.outcome}")
+        return self._numbered(self.part.title or opening(f"{self.model_name} of {self.outcome}"))
+
+    def _numbered(self, text: str) -> str:
+        return text if self.ordinal is None else f"{opening(self.label)}: {text}"
+
+    def captioned(self, text: str) -> str:
+        """Return a caption that says which analysis it is of, where there are several."""
+        return opening(text if self.ordinal is None else f"{text} ({self.label})")
+
+    @property
+    def unit(self) -> str:
+        """The word for a row: `patient`, unless a patient is known to have several."""
+        report = self.report
+        patients = [report.groups, report.follow_up.patients if report.follow_up else None]
+        table = report.section(TableOne)
+        if table is not None:
+            patients += [line.values[0] for line in table.table1 if line.statistic == "patients"]  # type: ignore[misc]
+        mixed = report.section(RandomEffectsSection)
+        has_groups = mixed is not None and any(groups.column for groups in mixed.model.groups)
+        if has_groups or any(count not in (None, report.rows) for count in patients):
+            return "record"
+        return "patient"
+
+    @property
+    def size(self) -> str:
+        """The rows analysed, as in `444 records of 111 patients`."""
+        rows = counted(self.report.rows, self.unit)
+        if self.unit == "record" and self.report.groups:
+            return f"{rows} of {counted(self.report.groups, 'patient')}"
+        return rows
+
+    @property
+    def event_values(self) -> Sequence[str]:
+        """The values of the outcome's column that mean the event, if it has one."""
+        report = self.report
+        if report.follow_up is not None:
+            return report.follow_up.event
+        if report.settings.get("positive"):
+            return report.settings["positive"]
+        return [] if report.event is None else [report.event]
+
+    @property
+    def outcome(self) -> str:
+        """The event, or else the column that is modelled."""
+        return self.event_named(self.event_values)
+
+    def event_named(self, values: Sequence[str]) -> str:
+        names = self.names
+        column = self.report.label
+        levels = [names.level(column, value) for value in values]
+        has_competing = bool(self.report.settings.get("competing"))
+        if not has_competing and all(level.casefold() in _YES for level in levels):
+            return names.bare(column)
+        if all(names.has_level(column, value) for value in values):
+            return " or ".join(levels)
+        if not has_competing and names.has_column(column) and all(map(str.isdigit, levels)):
+            return names.bare(column)
+        return f"{names.bare(column)} = {' or '.join(levels)}"
+
+    @property
+    def time_column(self) -> str:
+        if self.report.follow_up is not None:
+            return self.report.follow_up.time
+        return str(self.report.settings.get("time", ""))
+
+    def at(self, time: float) -> str:
+        """Return a time of follow-up, as in `5 years`, or `time 5` if its unit is not known."""
+        column = self.time_column
+        name = self.names.column(column).casefold()
+        unit = self.names.unit(column) or next((unit for unit in _TIME_UNITS if unit == name), "")
+        if not unit:
+            return f"time {numbers.plain(time)}"
+        if time == 1 and unit in _TIME_UNITS:
+            unit = unit.removesuffix("s")
+        return f"{numbers.plain(time)} {unit}"
+
+
+def subjects_of(paper: Paper, exhibits: Exhibits) -> list[Subject]:
+    subjects = []
+    for part in paper.parts:
+        of_its_kind = [other.name for other in paper.parts if other.kind == part.kind]
+        ordinal = of_its_kind.index(part.name) + 1 if len(of_its_kind) > 1 else None
+        report = part.report
+        names = Names(paper.names, [*source_columns(report), report.label], levels_in(report))
+        subjects.append(Subject(part, names, exhibits, ordinal))
+    return subjects
+
+
+def source_columns(report: Report) -> list[str]:
+    """Return the report's columns, less any that the formula computes, as `log(x)`."""
+    formula = "".join(str(report.settings.get("formula", "")).split())
+    computed = [name for name in report.columns if not name.isidentifier() and "".join(name.split()) in formula]
+    is_arithmetic = {name for name in computed if f"`{name}`" not in report.settings["formula"] and "(" in name}
+    return [name for name in report.columns if name not in is_arithmetic]
+
+
+def levels_in(report: Report) -> Iterator[tuple[str, str]]:
+    """Yield each column and level that the report's tables list."""
+    for section in report.sections:
+        if isinstance(section, TableOne):
+            yield from ((line.column, line.level) for line in section.table1 if line.level is not None)
+        elif isinstance(section, EstimatesSection) and section.estimates.level_counts is not None:
+            yield from ((count.column, count.level) for count in section.estimates.level_counts.levels)
+
+
+def labels_of(subjects: Sequence[Subject]) -> str:
+    """Return what a sentence calls several analyses, as in `the description and models 1 and 2`."""
+    labels = []
+    for kind, noun in _NOUNS.items():
+        of_kind = [subject for subject in subjects if subject.part.kind == kind]
+        if len(of_kind) == 1:
+            labels.append(of_kind[0].label)
+        elif of_kind:
+            labels.append(f"{noun}s {joined([str(subject.ordinal) for subject in of_kind])}")
+    return joined(labels)
