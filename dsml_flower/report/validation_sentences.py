@@ -56,8 +56,8 @@ def _evaluation(report: Report) -> Iterator[str]:
     yield from flow_words.methods(report)
     if report.threshold is not None:
         yield f"A record was classified as an event from the model's {scale_of(report)} of {report.threshold:.4g}."
-    yield from _unscored(report, report.validation)
-    yield from _measures(report, report.validation.scores)
+    yield from unscored(report, report.validation)
+    yield from measures_used(report, report.validation.scores)
     yield from two_stage_words.methods_sentences(report.validation)
     for section in report.sections:
         yield from section.methods_sentences(report)
@@ -89,7 +89,7 @@ def sentences(report: Report) -> Iterator[str]:
         which = "of its own training data" if report.trained_on_test else "of a separate test set"
         yield f"We evaluated the fitted model on {counted(report.test.rows, 'record')} {which}."
     for scores in list(report.scored.values())[:1]:
-        yield from _measures(report, scores)
+        yield from measures_used(report, scores)
     if report.validation is not None:
         yield from two_stage_words.methods_sentences(report.validation)
 
@@ -130,12 +130,12 @@ def _validation(report: Report, validation: Validation) -> Iterator[str]:
         yield "The held-back records were drawn at random within each site, and the reported model is of all records."
     if report.tuning is not None:
         yield "The choice of settings was repeated without the records that were being scored."
-    yield from _unscored(report, validation)
+    yield from unscored(report, validation)
     if validation.verdict is not None:
         yield "On the same records we compared the model with one that each site fitted alone."
 
 
-def _unscored(report: Report, validation: Validation) -> Iterator[str]:
+def unscored(report: Report, validation: Validation) -> Iterator[str]:
     """Yield the sentence on the sites that a policy kept from being scored, or from being left out in turn."""
     if validation.left_out:
         yield f"The validation's measures lack {counted(len(validation.left_out), 'site')}, to protect a few patients."
@@ -146,7 +146,7 @@ def _unscored(report: Report, validation: Validation) -> Iterator[str]:
         )
 
 
-def _measures(report: Report, scores: Measured) -> Iterator[str]:
+def measures_used(report: Report, scores: Measured) -> Iterator[str]:
     known = [name for name in scores.figures if scores.of(name) is not None]
     by_purpose: dict[str, list[str]] = {
         "discrimination": [name for name in known if name in _DISCRIMINATION],

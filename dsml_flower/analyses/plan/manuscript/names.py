@@ -124,7 +124,18 @@ class Names:
 
     def term(self, term: str) -> str:
         """Return a term or a line where it stands alone, as in `sex: male` or `age (years)`."""
+        return self._joined(self.factors(term))
+
+    def line(self, term: str) -> str:
+        """Return a line of estimates. That of a column of 0 and 1 is of its 1, which may have a name."""
         factors = self.factors(term)
+        for index, factor in enumerate(factors):
+            is_named = self.has_level(factor.variable, "1") and self.level(factor.variable, "1").casefold() != "yes"
+            if factor.level is None and is_named:
+                factors[index] = factor._replace(level="1")
+        return self._joined(factors)
+
+    def _joined(self, factors: list[Factor]) -> str:
         if len(factors) == 1 and factors[0].level is None:
             return self.column(factors[0].variable)
         return f" {TIMES} ".join(map(self._in_full, factors))

@@ -1,5 +1,6 @@
 """One analysis, with the words that the manuscript has for it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -18,10 +19,10 @@ from dsml_flower.support.text import counted
 
 _YES = ("1", "yes", "y", "true")
 _TIME_UNITS = ("years", "months", "weeks", "days", "hours")
-_NOUNS = {"describe": "description", "fit": "model", "evaluate": "validation"}
+_NOUNS = {"describe": "description", "fit": "model", "evaluate": "external validation"}
 
 
-@dataclass
+@dataclass(eq=False)
 class Subject:
     part: Part
     names: Names
@@ -56,7 +57,7 @@ class Subject:
         if self.part.kind == "describe":
             return self.part.title or self._numbered("Characteristics of the patients")
         if self.part.kind == "evaluate":
-            return self._numbered(self.part.title or f"External validation of the model of {self.outcome}")
+            return self.part.title or opening(f"{self.label.removeprefix('the ')} of the model of {self.outcome}")
         return self._numbered(self.part.title or opening(f"{self.model_name} of {self.outcome}"))
 
     def _numbered(self, text: str) -> str:
@@ -65,6 +66,11 @@ class Subject:
     def captioned(self, text: str) -> str:
         """Return a caption that says which analysis it is of, where there are several."""
         return opening(text if self.ordinal is None else f"{text} ({self.label})")
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether disclosure rules are known to have applied."""
+        return any(self.report.settings.get(name) for name in ("policy", "consortium"))
 
     @property
     def unit(self) -> str:
@@ -122,11 +128,15 @@ class Subject:
             return self.report.follow_up.time
         return str(self.report.settings.get("time", ""))
 
+    @property
+    def time_unit(self) -> str:
+        """The unit in the time's printed name, or else its column's name if that is a unit."""
+        spellings = re.split(r"[\W_]+", f"{self.names.column(self.time_column)} {self.time_column}".casefold())
+        return self.names.unit(self.time_column) or next((word for word in spellings if word in _TIME_UNITS), "")
+
     def at(self, time: float) -> str:
         """Return a time of follow-up, as in `5 years`, or `time 5` if its unit is not known."""
-        column = self.time_column
-        name = self.names.column(column).casefold()
-        unit = self.names.unit(column) or next((unit for unit in _TIME_UNITS if unit == name), "")
+        unit = self.time_unit
         if not unit:
             return f"time {numbers.plain(time)}"
         if time == 1 and unit in _TIME_UNITS:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 from statistics import median
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -54,7 +55,12 @@ def draw_balance(balance: Balance, lettering: Lettering) -> Figure:
         points = [(abs(value), place) for value, place in zip(values, places, strict=True) if value is not None]
         across = [size for size, _ in points]
         sizes += across
-        style = {"markersize": 4.5, "markerfacecolor": fill, "markeredgecolor": INK, "markeredgewidth": 0.7}
+        style: dict[str, Any] = {
+            "markersize": 4.5,
+            "markerfacecolor": fill,
+            "markeredgecolor": INK,
+            "markeredgewidth": 0.7,
+        }
         axes.plot(across, [place for _, place in points], marker, label=name, clip_on=False, **style)
     for place in places:
         axes.axhline(place, color=PALE, linewidth=0.3, zorder=0)
@@ -120,5 +126,5 @@ def _draw_interval(axes: Axes, forest: Forest, row: ForestRow, place: float, sca
     if row.value is not None and scale.low <= _place(forest, row.value) <= scale.high:
         fill = "white" if row.low is None else colour
         marker = "D" if row.is_summary else "s"
-        style = {"color": colour, "markerfacecolor": fill, "markersize": 4.5, "clip_on": False}
+        style: dict[str, Any] = {"color": colour, "markerfacecolor": fill, "markersize": 4.5, "clip_on": False}
         axes.plot(_place(forest, row.value), place, marker, **style)

@@ -1,0 +1,1 @@
+"""The Results: their sentences, tables and figures."""

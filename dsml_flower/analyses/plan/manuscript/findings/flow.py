@@ -1,0 +1,156 @@
+"""The flow of patients from the sites' tables to each analysis."""
+
+from collections.abc import Sequence
+
+from dsml_flower.analyses.describe.report.section import TableOne
+from dsml_flower.analyses.plan.manuscript.content import Exhibits, Figure
+from dsml_flower.analyses.plan.manuscript.drawing.shapes import Flow, Stage
+from dsml_flower.analyses.plan.manuscript.names import opening
+from dsml_flower.analyses.plan.manuscript.numbers import WITHHELD_NOTE
+from dsml_flower.analyses.plan.manuscript.subject import Subject, labels_of
+from dsml_flower.report.formats import joined
+from dsml_flower.report.participation import RowsFlow
+from dsml_flower.support.text import counted
+
+_MAX_BRANCHES = 4  # that fit side by side
+_MAX_GROUPS = 6  # that are listed in a box
+_NOT_ELIGIBLE = "outside_where"
+_REASONS = {
+    _NOT_ELIGIBLE: "not eligible",
+    "without_outcome": "without an outcome",
+    "incomplete": "with missing values",
+    "zero_weight": "with a weight of 0",
+    "unnamed_class": "with an outcome too rare to name",
+}
+
+Alike = list[Subject]  # analyses with one flow
+
+
+def flow_of_patients(subjects: Sequence[Subject], exhibits: Exhibits) -> list[str]:
+    """Add a diagram for each source of rows, and return the sentences on them."""
+    by_source = _by_source(_by_flow(subjects))
+    sentences = []
+    for flows in by_source:
+        figures = []
+        for start in range(0, len(flows), _MAX_BRANCHES):
+            shown = flows[start : start + _MAX_BRANCHES]
+            caption = "Flow of patients"
+            if len(by_source) > 1 or len(flows) > _MAX_BRANCHES:
+                caption += f" ({labels_of([subject for alike in shown for subject in alike])})"
+            is_withheld = any(_flow(alike).withheld for alike in shown)
+            notes = [WITHHELD_NOTE] if is_withheld else []
+            diagram = _diagram(shown, is_labelled=len(shown[0]) < len(subjects))
+            figures.append(exhibits.add(Figure(caption, diagram, notes)))
+        sentences.append(_sentence(flows, joined(figures), len(subjects)))
+    return sentences
+
+
+def _by_source(flows: Sequence[Alike]) -> list[list[Alike]]:
+    """Group the flows that start from the same rows."""
+    sources: list[list[Alike]] = []
+    for alike in flows:
+        source = next((source for source in sources if all(_start_alike(alike, other) for other in source)), None)
+        if source is None:
+            sources.append([alike])
+        else:
+            source.append(alike)
+    return sources
+
+
+def _start_alike(first: Alike, second: Alike) -> bool:
+    sites = [[site.name for site in alike[0].report.sites] for alike in (first, second)]
+    return sites[0] == sites[1] and len({_flow(first).read, _flow(second).read} - {None}) < 2
+
+
+def _read(flows: Sequence[Alike]) -> str:
+    """Return the rows that were read. If one analysis withholds their number, all that are drawn with it do."""
+    return _amount(max(map(_flow, flows), key=lambda flow: flow.read is None), "read")
+
+
+def _by_flow(subjects: Sequence[Subject]) -> list[Alike]:
+    """Group the analyses by their flows. One that took all of an earlier analysis's rows joins that."""
+    groups: list[Alike] = []
+    for subject in sorted(subjects, key=lambda subject: "cohort" in subject.report.settings):
+        if subject.report.rows_flow is None:
+            continue
+        alike = next((alike for alike in groups if _shares_flow(subject, alike[0])), None)
+        if alike is None:
+            groups.append([subject])
+        else:
+            alike.append(subject)
+    return groups
+
+
+def _shares_flow(subject: Subject, earlier: Subject) -> bool:
+    report = subject.report
+    if "cohort" in report.settings and report.rows == earlier.report.rows:
+        return True
+    has_same_condition = report.settings.get("where") == earlier.report.settings.get("where")
+    return has_same_condition and report.rows_flow == earlier.report.rows_flow
+
+
+def _flow(alike: Alike) -> RowsFlow:
+    flow = alike[0].report.rows_flow
+    assert flow is not None
+    return flow
+
+
+def _amount(flow: RowsFlow, step: str) -> str:
+    """Return the number of rows at a step, or what the analysis's own report says of a withheld one."""
+    count = getattr(flow, step)
+    if flow.withheld is None or count is not None:
+        return f"{count:,}"
+    if flow.withheld.at_least[step]:
+        return f"at least {flow.withheld.at_least[step]:,}"
+    few = f"fewer than {flow.withheld.fewer_than}"
+    if flow.withheld.of_patients:
+        few = f"records of {few} patients"
+    return f"{few} at each site" if flow.withheld.at_each_site else few
+
+
+def _excluded(flow: RowsFlow, steps: Sequence[str]) -> list[str]:
+    lines = [opening(f"{_amount(flow, step)} {_REASONS[step]}") for step in steps if getattr(flow, step) != 0]
+    return ["Excluded", *lines] if lines else []
+
+
+def _diagram(flows: Sequence[Alike], is_labelled: bool) -> Flow:
+    first = flows[0][0]
+    flow = _flow(flows[0])
+    sites = counted(len(first.report.sites), "site")
+    trunk = [Stage([opening(f"{_read(flows)} {first.unit}s at {sites}")])]
+    steps = list(_REASONS)
+    conditions = {(alike[0].report.settings.get("where"), _flow(alike).outside_where) for alike in flows}
+    has_later_steps = any(_excluded(_flow(alike), steps[1:]) for alike in flows)
+    is_known = all(_flow(alike).read is not None for alike in flows)
+    if len(conditions) == 1 and has_later_steps and is_known and flow.read and flow.outside_where:
+        trunk.append(Stage([f"{flow.read - flow.outside_where:,} eligible"], _excluded(flow, [_NOT_ELIGIBLE])))
+        steps.remove(_NOT_ELIGIBLE)
+    ends = [Stage(_analysed(alike, is_labelled), _excluded(_flow(alike), steps)) for alike in flows]
+    return Flow([*trunk, *ends]) if len(ends) == 1 else Flow(trunk, ends)
+
+
+def _analysed(alike: Alike, is_labelled: bool) -> list[str]:
+    lines = [f"{alike[0].size} analysed"]
+    if is_labelled:
+        lines.append(f"({labels_of(alike)})")
+    for subject in alike:
+        table = subject.report.section(TableOne)
+        if table is None or table.by is None or len(table.groups) > _MAX_GROUPS + 1:
+            continue
+        sizes = next(line.values for line in table.table1 if line.statistic == "rows")
+        for group, size in zip(table.groups[1:], sizes[1:], strict=True):
+            name = subject.names.group(table.by, group.removeprefix(f"{table.by}="))
+            lines.append(f"{opening(name)}: {'withheld' if size is None else format(size, ',.0f')}")
+        break
+    return lines
+
+
+def _sentence(flows: Sequence[Alike], figures: str, n_analyses: int) -> str:
+    first = flows[0][0]
+    sites = counted(len(first.report.sites), "site")
+    held = f"The {sites} held {_read(flows)} {first.unit}s"
+    if len(flows[0]) == n_analyses:
+        is_whole = _flow(flows[0]).read == first.report.rows
+        return f"{held}, {'all of whom' if is_whole else f'of whom {first.report.rows:,}'} were analysed ({figures})."
+    shares = [f"{alike[0].report.rows:,} in {labels_of(alike)}" for alike in flows]
+    return f"{held}, of whom we included {joined(shares) if len(shares) < 3 else '; '.join(shares)} ({figures})."

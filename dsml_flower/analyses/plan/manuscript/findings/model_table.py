@@ -1,0 +1,225 @@
+"""A regression's table of estimates, and the lesser tables that go with it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dsml_flower.analyses.plan.manuscript import numbers
+from dsml_flower.analyses.plan.manuscript.content import Row, Table
+from dsml_flower.analyses.plan.manuscript.findings.model_lines import Line, Term, effect
+from dsml_flower.analyses.plan.manuscript.names import opening
+from dsml_flower.analyses.plan.manuscript.numbers import NOT_ESTIMABLE, WITHHELD, WITHHELD_NOTE
+from dsml_flower.analyses.plan.manuscript.subject import Subject
+from dsml_flower.families import family_named
+from dsml_flower.methods.regression.levels.contents import LevelCount
+from dsml_flower.methods.regression.report import level_tables
+from dsml_flower.methods.regression.report.coefficient_tables import (
+    differing,
+    has_ratios,
+    is_intercept,
+    is_site_intercept,
+)
+from dsml_flower.methods.regression.report.contents import Coefficient, Estimates
+from dsml_flower.methods.regression.terms import INTERCEPT
+
+_JOINT = "*"  # marks the p-value of a whole term
+
+
+class Further(NamedTuple):
+    table: Table
+    contents: str  # for the sentence that points to it
+
+
+def measure_of(subject: Subject, estimates: Estimates) -> str:
+    name = family_named(estimates.family).ratio_name or "mean difference"
+    follow_up = subject.report.follow_up
+    return f"cause-specific {name}" if follow_up is not None and follow_up.is_cause_specific else name
+
+
+def class_heading(subject: Subject, estimates: Estimates, outcome: str | None) -> str:
+    label = subject.report.label
+    classes = [subject.names.group(label, name or "") for name in (outcome, estimates.reference_class)]
+    return opening(" versus ".join(classes))
+
+
+def model_table(subject: Subject, estimates: Estimates, by_class: dict[str | None, list[Term]]) -> Table:
+    measure = measure_of(subject, estimates)
+    interval = "" if estimates.intervals == "none" else " (95% CI)"
+    has_unadjusted = any(row.unadjusted is not None for row in estimates.coefficients)
+    header = [
+        "Characteristic",
+        "Events/patients" if _has_events(estimates) else "Patients",
+        f"Unadjusted {measure} (95% CI)",
+        "P value",
+        opening(f"{'adjusted ' if has_unadjusted else ''}{measure}{interval}"),
+        "P value",
+        opening(f"{measure} within sites (95% CI)"),
+    ]
+    rows = []
+    for outcome, terms in by_class.items():
+        if len(by_class) > 1:
+            rows.append(Row([class_heading(subject, estimates, outcome)], is_bold=True))
+        for term in terms:
+            rows += _rows_of(estimates, term, outcome, has_test=len(by_class) == 1)
+    rows += _intercept_row(estimates)
+    caption = subject.part.title or subject.captioned(f"{subject.model_name} of {subject.outcome}")
+    notes = list(_notes(subject, estimates, [term for terms in by_class.values() for term in terms], rows))
+    return Table(caption, header, rows, notes).without_empty_columns()
+
+
+def _has_events(estimates: Estimates) -> bool:
+    """Return whether the counts have events. Ordered classes have no one event."""
+    if family_named(estimates.family).predicts_classes:
+        return estimates.coefficients[0].outcome is not None
+    levels = estimates.level_counts.levels if estimates.level_counts else []
+    return any(count.events is not None or count.withheld for count in levels)
+
+
+def _rows_of(estimates: Estimates, term: Term, outcome: str | None, has_test: bool) -> Iterator[Row]:
+    if term.has_heading:
+        p = ""
+        if has_test and term.test is not None and term.test.df > 1 and term.test.p_value is not None:
+            p = numbers.p_value(term.test.p_value) + _JOINT
+        yield Row([opening(term.name), "", "", "", "", p])
+    for line in term.lines:
+        cells = [opening(line.name), _count(estimates, line.patients, outcome), *_figures(estimates, line)]
+        yield Row(cells, is_indented=term.has_heading)
+
+
+def _count(estimates: Estimates, count: LevelCount | None, outcome: str | None) -> str:
+    if count is None:
+        return ""
+    if not _has_events(estimates):
+        return f"{count.patients:,}"
+    events = count.events_of(outcome)
+    return f"{WITHHELD if events is None else format(events, ',')}/{count.patients:,}"
+
+
+def _figures(estimates: Estimates, line: Line) -> list[str]:
+    """Return the cells of the unadjusted fit, of the model, and of its adjustment for site."""
+    shows_within_sites = bool(differing(estimates))
+    row = line.coefficient
+    if row is None:
+        reference = "1 (reference)" if has_ratios(estimates.family) else "0 (reference)"
+        has_unadjusted = any(other.unadjusted is not None for other in estimates.coefficients)
+        return [reference if has_unadjusted else "", "", reference, "", reference if shows_within_sites else ""]
+    return [
+        effect(row.unadjusted, row.units, estimates.family),
+        numbers.p_value(row.unadjusted.p_value) if row.unadjusted else "",
+        effect(row.figures, row.units, estimates.family),
+        numbers.p_value(row.p_value),
+        effect(row.within_sites, row.units, estimates.family) if shows_within_sites else "",
+    ]
+
+
+def _intercept_row(estimates: Estimates) -> Iterator[Row]:
+    """Yield the intercept of a model of means. Among ratios it would be none, so there it has its own table."""
+    for row in estimates.coefficients:
+        if row.term == INTERCEPT and not has_ratios(estimates.family):
+            yield Row(["Intercept", "", "", "", effect(row.figures, 1, estimates.family)])
+
+
+def _notes(subject: Subject, estimates: Estimates, terms: Sequence[Term], rows: Sequence[Row]) -> Iterator[str]:
+    yield f"{opening(subject.model_name)} of {subject.outcome} in {subject.size}."
+    if len({term.name for term in terms}) > 1:
+        has_unadjusted = any(row.unadjusted is not None for row in estimates.coefficients)
+        yield f"Each {'adjusted ' if has_unadjusted else ''}estimate allows for all other terms in the table."
+    yield from _notes_on_terms(terms)
+    if estimates.errors != "model":
+        yield f"Standard errors are {estimates.errors}."
+    yield from _notes_on_counts(subject, estimates)
+    if any(WITHHELD in cell for row in rows for cell in row.cells[1:]):
+        yield WITHHELD_NOTE
+    if estimates.intervals != "none":
+        yield "CI, confidence interval."
+    if any(cell.endswith(_JOINT) for row in rows for cell in row.cells[1:]):
+        yield f"{_JOINT}Joint Wald test of all the term's coefficients."
+
+
+def _notes_on_terms(terms: Sequence[Term]) -> Iterator[str]:
+    if any(not term.has_heading for term in terms):
+        yield "The estimate for a measurement is per unit, unless stated otherwise."
+    if any(term.is_spline for term in terms):
+        yield "For a spline, each knot is compared with the first."
+    if any(len(term.factors) > 1 for term in terms):
+        yield "A variable that is part of an interaction has its own estimate where the others are 0 or the reference."
+
+
+def _notes_on_counts(subject: Subject, estimates: Estimates) -> Iterator[str]:
+    counts = estimates.level_counts
+    if counts is None or not counts.levels:
+        return
+    if counts.are_rounded:
+        yield f"To protect patients, the counts are rounded {level_tables.rounding(estimates)}."
+    if counts.ignores_weights:
+        yield "The counts are unweighted."
+    if subject.report.groups:
+        yield "A patient counts once at each of their levels."
+
+
+def further_tables(subject: Subject, estimates: Estimates, has_tests: bool) -> Iterator[Further]:
+    """Yield the tables of what has no place beside the estimates."""
+    if has_tests and estimates.wald_tests:
+        tests = [
+            (subject.names.term(test.term), test.statistic, test.df, test.p_value) for test in estimates.wald_tests
+        ]
+        caption = subject.captioned("Joint Wald tests of each term over all classes")
+        yield Further(table_of_tests(caption, tests), "the joint test of each term")
+    if not level_tables.are_all_beside_estimates(estimates):
+        yield Further(_counts(subject, estimates), "the number of patients at each level")
+    intercepts = [row for row in estimates.coefficients if is_intercept(row) and row.term != INTERCEPT]
+    if intercepts:
+        yield Further(_intercepts(subject, estimates, intercepts), "the intercepts")
+
+
+def table_of_tests(
+    caption: str, tests: Sequence[tuple[str, float | None, int, float | None]], notes: Sequence[str] = ()
+) -> Table:
+    rows = []
+    for name, statistic, df, p in tests:
+        size = NOT_ESTIMABLE if statistic is None else numbers.fixed(statistic, 2)
+        rows.append(Row([opening(name), size, str(df), numbers.p_value(p)]))
+    return Table(caption, ["Term", "χ²", "df", "P value"], rows, [*notes, "df, degrees of freedom."])
+
+
+def _counts(subject: Subject, estimates: Estimates) -> Table:
+    assert estimates.level_counts is not None
+    grid = level_tables.counts_table(estimates)
+    classes = [opening(subject.names.group(subject.report.label, name)) for name in grid.header[2:]]
+    rows = [Row([opening(subject.names.term(name)), *cells]) for name, *cells in grid.rows]
+    notes = list(_notes_on_counts(subject, estimates))
+    if any(count.withheld for count in estimates.level_counts.levels):
+        notes.append(WITHHELD_NOTE)
+    header = ["Level", grid.header[1].capitalize(), *classes]
+    return Table(subject.captioned("Patients at each level"), header, rows, notes)
+
+
+def _intercepts(subject: Subject, estimates: Estimates, intercepts: Sequence[Coefficient]) -> Table:
+    family = family_named(estimates.family)
+    rows = []
+    for row in intercepts:
+        cells = [WITHHELD if row.withheld else NOT_ESTIMABLE]
+        if row.estimate is not None:
+            decimals = numbers.decimals_for(row.std_error or row.estimate)
+            cells = [numbers.rounded(value, decimals) for value in (row.estimate, row.std_error) if value is not None]
+        rows.append(Row([_intercept_name(subject, row), *cells]))
+    scale = f"log {family.modelled}" if family.has_ratios else family.modelled
+    notes = [f"Each is on the scale of the {scale}, with every measurement at 0 and at the reference levels."]
+    if family.is_ordered:
+        notes.append("A threshold is of the lower class or below, and the other estimates are subtracted from it.")
+    if any(row.withheld for row in intercepts):
+        notes.append(WITHHELD_NOTE)
+    table = Table(subject.captioned("Intercepts"), ["Intercept", "Estimate", "Standard error"], rows, notes)
+    return table.without_empty_columns()
+
+
+def _intercept_name(subject: Subject, row: Coefficient) -> str:
+    names = subject.names
+    label = subject.report.label
+    name = row.term.removeprefix(f"{INTERCEPT} ")
+    if not is_site_intercept(row):
+        below, _, above = name.partition("|")
+        return f"Threshold between {names.level(label, below)} and {names.level(label, above)}"
+    site = names.site(name.removeprefix("site="))
+    if len(subject.report.classes) > 2 and row.outcome is not None:
+        return f"{site}, for {names.group(label, row.outcome)}"
+    return site

@@ -1,0 +1,79 @@
+"""The Results, in the order of the plan. Writing them numbers the tables and figures."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from dsml_flower.analyses.describe.report.section import TableOne
+from dsml_flower.analyses.plan.manuscript.content import Block, Exhibits, Heading, Paragraph
+from dsml_flower.analyses.plan.manuscript.findings import model_sections
+from dsml_flower.analyses.plan.manuscript.findings.characteristics import characteristics
+from dsml_flower.analyses.plan.manuscript.findings.equation import equation
+from dsml_flower.analyses.plan.manuscript.findings.flow import flow_of_patients
+from dsml_flower.analyses.plan.manuscript.findings.model import model
+from dsml_flower.analyses.plan.manuscript.findings.other_sections import other_section
+from dsml_flower.analyses.plan.manuscript.findings.performance import calibration_at_times, performance
+from dsml_flower.analyses.plan.manuscript.findings.survival import survival
+from dsml_flower.analyses.plan.manuscript.subject import Subject
+from dsml_flower.methods.regression.effects.section import EffectsSection
+from dsml_flower.methods.regression.equation.section import EquationSection
+from dsml_flower.methods.regression.hazards.section import BaselineSection
+from dsml_flower.methods.regression.proportional_hazards.section import ProportionalHazardsSection
+from dsml_flower.methods.regression.proportional_odds.section import ProportionalOddsSection
+from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
+from dsml_flower.methods.regression.report.section import EstimatesSection
+from dsml_flower.methods.regression.report.theta import ThetaSection
+from dsml_flower.report.calibration_at_times import CalibrationAtTimes
+from dsml_flower.report.convergence import Convergence
+from dsml_flower.report.section import Section
+
+# A writer adds a section's tables and figures, and returns the sentences on them.
+Writers = Sequence[tuple[type[Section], Callable[[Subject, Any], list[str]]]]
+
+# Each of these makes a paragraph.
+_DESCRIPTION: Writers = ((TableOne, characteristics), (TableOne, survival))
+_MODEL: Writers = (
+    (EstimatesSection, model),
+    (EffectsSection, model_sections.effects),
+    (RandomEffectsSection, model_sections.random_effects),
+    (ThetaSection, model_sections.theta),
+    (ProportionalHazardsSection, model_sections.proportional_hazards),
+    (ProportionalOddsSection, model_sections.proportional_odds),
+)
+_CALIBRATION: Writers = ((CalibrationAtTimes, calibration_at_times),)
+_EQUATION: Writers = ((EquationSection, equation),)
+_WITHOUT_RESULTS = (Convergence, BaselineSection)
+_KNOWN = (*(kind for kind, _ in (*_DESCRIPTION, *_MODEL, *_CALIBRATION, *_EQUATION)), *_WITHOUT_RESULTS)
+
+
+def results(subjects: Sequence[Subject], exhibits: Exhibits) -> Iterator[Block]:
+    yield Heading("Results")
+    flow = flow_of_patients(subjects, exhibits)
+    if flow:
+        yield Paragraph.of(*flow)
+    validated = {subject.report.label for subject in subjects if subject.report.is_evaluation}
+    for subject in subjects:
+        yield Heading(subject.heading, level=2)
+        is_risk_score = bool(subject.report.scored) or subject.report.label in validated
+        yield from (Paragraph.of(*sentences) for sentences in _paragraphs(subject, is_risk_score) if sentences)
+
+
+def _paragraphs(subject: Subject, is_risk_score: bool) -> Iterator[list[str]]:
+    yield _written(subject, _DESCRIPTION)
+    yield _written(subject, _MODEL)
+    yield [
+        *performance(subject),
+        *_written(subject, _CALIBRATION),
+        *_written(subject, _EQUATION if is_risk_score else ()),
+    ]
+    for section in subject.report.sections:
+        if not isinstance(section, _KNOWN):
+            yield other_section(subject, section)
+
+
+def _written(subject: Subject, writers: Writers) -> list[str]:
+    sentences = []
+    for kind, write in writers:
+        for section in subject.report.sections:
+            if isinstance(section, kind):
+                sentences += write(subject, section)
+    return sentences

@@ -1,0 +1,228 @@
+"""What the Methods say of one model, and of its validation."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dsml_flower.analyses.plan.manuscript.findings.model_lines import terms_in_words
+from dsml_flower.analyses.plan.manuscript.findings.model_table import measure_of
+from dsml_flower.analyses.plan.manuscript.names import opening
+from dsml_flower.analyses.plan.manuscript.numbers import plain
+from dsml_flower.analyses.plan.manuscript.subject import Subject
+from dsml_flower.families import family_named
+from dsml_flower.methods.regression.effects.section import EffectsSection
+from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
+from dsml_flower.methods.regression.report import site_estimates
+from dsml_flower.methods.regression.report.contents import Estimates
+from dsml_flower.methods.regression.report.words import is_adjusted_for_site
+from dsml_flower.report import two_stage_words, validation_sentences
+from dsml_flower.report.calibration_at_times import CalibrationAtTimes
+from dsml_flower.report.formats import joined
+from dsml_flower.report.section import Section
+from dsml_flower.tables.formula.parsing import parse_formulas
+from dsml_flower.tables.formula.random_design import RANDOM_INTERCEPT
+from dsml_flower.tables.formula.structure import name_of
+
+_POOLED_WALD_TEST = "the pooled Wald test D1, with Reiter's degrees of freedom"
+
+
+def specification(subject: Subject) -> str:
+    """Return the sentence that opens a model's paragraph."""
+    estimates = subject.estimates
+    if estimates is None:
+        predictors = joined(list(map(subject.names.bare, subject.report.columns)))
+        return (
+            f"{opening(subject.label)} was a {subject.model_name} that predicted {subject.outcome} from {predictors}."
+        )
+    article = "an" if subject.model_name[0] in "aeiou" else "a"
+    terms = terms_in_words(subject.names, [row.term for row in estimates.coefficients])
+    on_terms = f" on {terms}" if terms else ""
+    return (
+        f"{opening(subject.label)} was {article} {subject.model_name} of {subject.outcome}{on_terms}, fitted by "
+        f"{_criterion(subject, estimates)}."
+    )
+
+
+def _criterion(subject: Subject, estimates: Estimates) -> str:
+    report = subject.report
+    criterion = family_named(estimates.family).fitted_by
+    mixed = report.section(RandomEffectsSection)
+    if report.settings.get("firth"):
+        criterion = "Firth's penalised likelihood"
+    elif mixed is not None and mixed.model.reml:
+        criterion = "restricted maximum likelihood (REML)"
+    settings = report.settings | (report.tuning.chosen if report.tuning else {})
+    penalties = []
+    if settings.get("l1"):
+        penalties.append(f"a lasso penalty (λ={plain(settings['l1'])})")
+    if settings.get("C"):
+        penalties.append(f"a ridge penalty (C={plain(settings['C'])})")
+    if not penalties:
+        return criterion
+    terms = "terms" if settings.get("scaling") == "none" else "standardised terms"
+    return f"{criterion} with {' and '.join(penalties)} on the {terms}"
+
+
+def details(subject: Subject) -> Iterator[str]:
+    """Yield the further sentences on a model. Other models of the plan may have some of the same."""
+    estimates = subject.estimates
+    if estimates is not None:
+        for topic in (_design, _hazards, _errors, _tests, _sites):
+            yield from topic(subject, estimates)
+
+
+def _design(subject: Subject, estimates: Estimates) -> Iterator[str]:
+    settings = subject.report.settings
+    names = subject.names
+    for curve in estimates.splines:
+        knots = names.amount(curve.column, joined(list(map(plain, curve.knots))))
+        yield f"We modelled {names.bare(curve.column)} by a natural cubic spline with knots at {knots}."
+    if settings.get("exposure"):
+        yield f"The logarithm of {names.column(settings['exposure'])} was the offset."
+    if settings.get("weights"):
+        kind = "sampling weights" if estimates.sampling_weights else "frequency weights"
+        yield f"The values of {names.bare(settings['weights'])} served as {kind}."
+    if settings.get("class-weight"):
+        yield "Each class was weighted by the inverse of its frequency over all sites."
+    if settings.get("site-intercepts"):
+        yield "Each site had its own intercept."
+    if estimates.collinear:
+        yield f"We dropped {joined(list(map(names.term, estimates.collinear)))} as constant or collinear."
+
+
+def _hazards(subject: Subject, estimates: Estimates) -> Iterator[str]:
+    family = family_named(estimates.family)
+    follow_up = subject.report.follow_up
+    if family.has_baseline_hazard and follow_up is not None:
+        strata = list(map(subject.names.bare, follow_up.strata))
+        whose = f"stratified by {joined(['site', *strata])}"
+        if subject.report.settings.get("baseline") == "shared":
+            whose = "shared by all sites" + (f" and stratified by {joined(strata)}" if strata else "")
+        yield f"The baseline {family.modelled} was {whose}, and tied times were handled by Efron's method."
+        if follow_up.is_cause_specific or (follow_up.may_censor_other_events and not follow_up.competing):
+            yield "Any competing event was censored, so the hazards are cause-specific."
+    yield from family.methods_sentences
+
+
+def _errors(subject: Subject, estimates: Estimates) -> Iterator[str]:
+    settings = subject.report.settings
+    measures = f"{measure_of(subject, estimates)}s"
+    if estimates.intervals == "none":
+        reason = "the same patients chose the terms" if settings.get("l1") else "means stood in for missing values"
+        yield f"We give {measures} without confidence intervals, because {reason}."
+        return
+    if estimates.intervals == "profile":
+        yield f"We give {measures} with 95% profile penalised likelihood intervals and likelihood ratio tests."
+        return
+    errors = {
+        "model": "model-based",
+        "robust": "robust (sandwich)",
+        "clustered": f"robust (sandwich), clustered by {subject.names.bare(str(settings.get('group')))}",
+    }
+    estimates_variance = family_named(estimates.family).estimates_dispersion and estimates.errors == "model"
+    kind = "t-based" if estimates_variance or estimates.imputations else "Wald"
+    yield f"Standard errors were {errors[estimates.errors]}, and 95% confidence intervals were {kind}."
+    if settings.get("C"):
+        yield "The intervals rest on the penalised information, and do not allow for the bias of shrinkage."
+
+
+def _tests(subject: Subject, estimates: Estimates) -> Iterator[str]:
+    if any(test.df > 1 for test in estimates.wald_tests):
+        test = _POOLED_WALD_TEST if estimates.imputations else "a Wald test"
+        yield f"Each term with several coefficients was tested jointly by {test}."
+    if estimates.likelihood_ratio is not None:
+        yield from _comparison(subject, estimates)
+    if any(row.unadjusted is not None for row in estimates.coefficients):
+        has_interaction = any(len(subject.names.factors(row.term)) > 1 for row in estimates.coefficients)
+        interactions = " (an interaction with its main effects)" if has_interaction else ""
+        yield f"Unadjusted estimates came from a model of each term alone{interactions}, in the same patients."
+
+
+def _comparison(subject: Subject, estimates: Estimates) -> Iterator[str]:
+    settings = subject.report.settings
+    formulas = parse_formulas(settings.get("formula"), settings.get("against"), site_column=settings.get("site-column"))
+    nested = "a nested model"
+    if formulas.against is not None and not formulas.has_dot:
+        terms = terms_in_words(subject.names, list(map(name_of, formulas.against.terms)))
+        nested += f" with {terms}" if terms else " with no covariates"
+    differs_in_variances = formulas.model and formulas.against and formulas.model.random != formulas.against.random
+    if differs_in_variances:
+        nested += " and other random effects"
+    test = _POOLED_WALD_TEST if estimates.imputations else "a likelihood ratio test"
+    yield f"We compared it with {nested}, by {test}."
+    if estimates.imputations:
+        return
+    mixed = subject.report.section(RandomEffectsSection)
+    if estimates.errors != "model":
+        yield "The statistic was divided by the mean design effect of the terms tested."
+    if mixed is not None and mixed.model.reml:
+        yield "For that test, both models were fitted by maximum likelihood."
+    if differs_in_variances:
+        yield "As a variance cannot be negative, the P value came from an equal mixture of χ² distributions."
+
+
+def _sites(subject: Subject, estimates: Estimates) -> Iterator[str]:
+    if is_adjusted_for_site(subject.report, estimates):
+        yield "As a check, we also adjusted for site, and give those estimates where they changed a conclusion."
+    if estimates.conditional_sites:
+        yield "To adjust for site without bias, we used the exact conditional likelihood at small sites."
+    yield from site_estimates.methods_sentences(estimates)
+
+
+def of_section(subject: Subject, section: Section) -> list[str]:
+    """Return a section's own sentences, with the plan's names."""
+    sentences = _with_printed_names(subject, section).methods_sentences(subject.report)
+    if isinstance(section, EffectsSection):
+        return [_standardisation(subject, section), *sentences[1:]]
+    return sentences
+
+
+def _standardisation(subject: Subject, section: EffectsSection) -> str:
+    times = dict.fromkeys(effect.output.time for effect in section.effects)
+    by_when = joined([subject.at(time) for time in times if time is not None])
+    quantity = f"{section.quantity} by {by_when}" if by_when else section.quantity
+    over = "all analysed patients"
+    if section.has_random_effects:
+        over += " and the distribution of the random effects"
+    if section.has_own_baselines:
+        over += ", each under their own site's baseline hazard"
+    return (
+        f"We estimated the {quantity} under each level of {subject.names.bare(section.column)}, and the differences "
+        f"and ratios between levels, by regression standardisation (g-computation) over {over}."
+    )
+
+
+def _with_printed_names(subject: Subject, section: Section) -> Section:
+    names = subject.names
+    if isinstance(section, RandomEffectsSection):
+        spreads = [
+            spread if spread.term == RANDOM_INTERCEPT else spread._replace(term=names.term(spread.term))
+            for spread in section.spreads
+        ]
+        groups = [part._replace(column=part.column and names.bare(part.column)) for part in section.model.groups]
+        return replace(section, spreads=spreads, model=section.model._replace(groups=groups))
+    return section
+
+
+def validation(subject: Subject) -> Iterator[str]:
+    """Yield the sentences on which patients were scored, and on any tuning."""
+    report = subject.report
+    if report.is_evaluation and report.validation is not None:
+        yield f"We applied the model of {subject.outcome} to each site's patients, without fitting it again."
+        yield from validation_sentences.unscored(report, report.validation)
+    else:
+        of_measures = set(measures(subject))
+        yield from (text for text in validation_sentences.sentences(report) if text not in of_measures)
+
+
+def measures(subject: Subject) -> Iterator[str]:
+    report = subject.report
+    for scores in list(report.scored.values())[:1]:
+        yield from validation_sentences.measures_used(report, scores)
+    areas = [scores.figures["auc"] for scores in report.scored.values() if "auc" in scores.figures]
+    if report.event is not None and any(area.low is not None and not area.bound for area in areas):
+        yield "The confidence interval of the area under the curve was by DeLong's method."
+    if report.validation is not None:
+        yield from two_stage_words.methods_sentences(report.validation)
+    for section in report.sections:
+        if isinstance(section, CalibrationAtTimes):
+            yield from section.methods_sentences(report)

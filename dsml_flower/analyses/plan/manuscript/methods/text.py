@@ -1,0 +1,145 @@
+"""The Methods of a whole plan. What several analyses have in common is said once."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import version
+
+from dsml_flower.analyses.describe.report.section import TableOne
+from dsml_flower.analyses.plan.manuscript.content import Block, Heading
+from dsml_flower.analyses.plan.manuscript.methods import models, patients
+from dsml_flower.analyses.plan.manuscript.methods.imputation import OF_IMPUTATION, imputation
+from dsml_flower.analyses.plan.manuscript.methods.references import Citations
+from dsml_flower.analyses.plan.manuscript.subject import Subject, labels_of
+from dsml_flower.report import validation_sentences
+from dsml_flower.report.calibration_at_times import CalibrationAtTimes
+from dsml_flower.report.formats import joined
+from dsml_flower.support.text import counted
+
+Topic = Callable[[Subject], Iterable[str]]
+
+_SAID_ELSEWHERE = (CalibrationAtTimes, *OF_IMPUTATION)
+# A sentence that starts with another word may start with a name, whose capital must stay.
+_COMMON_WORDS = (
+    *("A", "After", "An", "Any", "As", "Each", "For", "On", "Patients", "Standard", "Sums", "Tests", "The", "To"),
+    *("Unadjusted", "We", "Where"),
+)
+
+
+def methods(subjects: Sequence[Subject], citations: Citations) -> Iterator[Block]:
+    fits = [subject for subject in subjects if subject.part.kind == "fit"]
+    validated = [subject for subject in subjects if subject.report.scored or subject.report.tuning]
+    paragraphs_by_heading = {
+        "Sites and data protection": [list(_sites(subjects))],
+        "Patients and outcomes": [
+            _merged(subjects, patients.eligibility) + _merged(subjects, patients.codings),
+            _merged(_concerned(subjects, patients.outcome), patients.outcome),
+        ],
+        "Missing data": [_merged(_concerned(subjects, _missing_data), _missing_data)],
+        "Statistical analysis": [_merged(_concerned(subjects, _description), _description), *_models(fits)],
+        "Validation": [
+            _merged([subject for subject in subjects if subject.part.kind != "describe"], models.validation),
+            _merged(validated, models.measures),
+        ],
+        "Software": [list(_software(subjects))],
+    }
+    yield Heading("Methods")
+    for heading, paragraphs in paragraphs_by_heading.items():
+        if any(paragraphs):
+            yield Heading(heading, level=2)
+            yield from (citations.paragraph(sentences) for sentences in paragraphs if sentences)
+
+
+def _speakers(subjects: Sequence[Subject], topic: Topic) -> dict[str, list[Subject]]:
+    """Return each sentence on a topic, with the analyses of which it is true."""
+    speakers: dict[str, list[Subject]] = {}
+    for subject in subjects:
+        for text in dict.fromkeys(topic(subject)):
+            speakers.setdefault(text, []).append(subject)
+    return speakers
+
+
+def _concerned(subjects: Sequence[Subject], topic: Topic) -> list[Subject]:
+    return [subject for subject in subjects if any(topic(subject))]
+
+
+def _merged(subjects: Sequence[Subject], topic: Topic) -> list[str]:
+    return _attributed(_speakers(subjects, topic), subjects)
+
+
+def _attributed(speakers: Mapping[str, list[Subject]], subjects: Sequence[Subject]) -> list[str]:
+    """Return the sentences. One says which analyses it is about wherever that changes, from all of them at first."""
+    sentences = []
+    current = list(subjects)
+    for text, those in speakers.items():
+        if those != current:
+            text = _about(text, "each analysis" if len(those) == len(subjects) else labels_of(those))
+        current = those
+        sentences.append(text)
+    return sentences
+
+
+def _about(text: str, analyses: str) -> str:
+    if text.partition(" ")[0] in _COMMON_WORDS:
+        return f"In {analyses}, {text[0].lower()}{text[1:]}"
+    return f"{text.removesuffix('.')} ({analyses})."
+
+
+def _missing_data(subject: Subject) -> list[str]:
+    return [*patients.missing_values(subject), *imputation(subject)]
+
+
+def _description(subject: Subject) -> list[str]:
+    if subject.report.section(TableOne) is None:
+        return []
+    return [*patients.description(subject), *_of_sections(subject)]
+
+
+def _of_sections(subject: Subject) -> Iterator[str]:
+    for section in subject.report.sections:
+        if not isinstance(section, _SAID_ELSEWHERE):
+            yield from models.of_section(subject, section)
+
+
+def _models(fits: Sequence[Subject]) -> Iterator[list[str]]:
+    """Yield a paragraph on each model, and then one on what they share."""
+    speakers = _speakers(fits, lambda subject: [*models.details(subject), *_of_sections(subject)])
+    for subject in fits:
+        yield [models.specification(subject), *(text for text, those in speakers.items() if those == [subject])]
+    shared = sorted((item for item in speakers.items() if len(item[1]) > 1), key=lambda item: -len(item[1]))
+    sentences = _attributed(dict(shared), fits)
+    if shared and len(shared[0][1]) == len(fits):
+        sentences[0] = _about(sentences[0], "each model")
+    yield sentences
+
+
+def _sites(subjects: Sequence[Subject]) -> Iterator[str]:
+    reports = [subject.report for subject in subjects]
+    n_sites = len({site.name for report in reports for site in report.sites})
+    yield f"We did a federated analysis of data held at {counted(n_sites, 'site')}."
+    disclosing = [subject for subject in subjects if subject.report.rows_disclosed]
+    if disclosing:
+        yield f"Some records left the sites, as the support vectors of {labels_of(disclosing)}."
+    else:
+        yield "No patient's record left a site: each site computed summary statistics, which a coordinator combined."
+    masked = [subject for subject in subjects if subject.report.masked]
+    if masked:
+        text = (
+            "Sums were masked by secure aggregation, so that the coordinator could read only their totals over sites."
+        )
+        yield from _attributed({text: masked}, subjects)
+    if any(subject.is_protected for subject in subjects):
+        yield "Under the sites' rules, figures that could disclose a few patients were withheld or rounded."
+
+
+def _software(subjects: Sequence[Subject]) -> Iterator[str]:
+    yield f"We used dsml-flower version {version('dsml-flower')}, on the Flower framework, version {version('flwr')}."
+    approximate = []
+    for subject in subjects:
+        report = subject.report
+        approximate += [phrase for section in report.sections for phrase in section.approximations(report)]
+        approximate += validation_sentences.approximations(report)
+        if report.section(TableOne) is not None:
+            approximate += ["quartiles", *(["survival curves"] if report.follow_up else [])]
+    exceptions = f"The agreement is approximate for {joined(list(dict.fromkeys(approximate)))}." if approximate else ""
+    if any(subject.estimates is not None for subject in subjects):
+        yield "Its regressions give the estimates that an analysis of the pooled records would give."
+        yield from filter(None, [exceptions])

@@ -1,0 +1,60 @@
+"""What the authors must read and the journal need not: the analyses' warnings and notes."""
+
+from collections.abc import Iterator, Sequence
+
+from dsml_flower.analyses.describe.report.section import TableOne
+from dsml_flower.analyses.plan.manuscript.content import Block, Heading, Listing, Paragraph
+from dsml_flower.analyses.plan.manuscript.subject import Subject, levels_in, source_columns
+from dsml_flower.report import words
+from dsml_flower.support.setting_names import settings_as, spelled
+from dsml_flower.support.text import listed
+
+_MAX_NAMED = 20
+
+
+def notes_to_authors(subjects: Sequence[Subject]) -> Iterator[Block]:
+    yield Heading("Notes to the authors", starts_page=True)
+    yield Paragraph.of("These notes are no part of the paper.", "Read them, and remove them before you submit it.")
+    with settings_as("toml"):
+        remarks = {subject: _remarks(subject) for subject in subjects}
+    of_all = []
+    if len(subjects) > 1:
+        of_all = [text for text in remarks[subjects[0]] if all(text in others for others in remarks.values())]
+    if of_all:
+        yield from (Heading("All analyses", level=2), Listing(of_all))
+    for subject in subjects:
+        own = [text for text in remarks[subject] if text not in of_all]
+        if own:
+            yield from (Heading(f"{subject.heading} [{subject.part.name}]", level=2), Listing(own))
+    if not any(remarks.values()):
+        yield Paragraph.of("The analyses gave no warnings.")
+    unnamed = list(_unnamed(subjects))
+    if unnamed:
+        yield from (Heading("Printed names", level=2), Listing(unnamed))
+
+
+def _remarks(subject: Subject) -> list[str]:
+    remarks = [f"{kind}: {text}" for kind, text in words.remarks(subject.report)]
+    table = subject.report.section(TableOne)
+    if table is not None and table.comparison is not None and table.comparison.test is None:
+        remarks.append(spelled(f"Note: There is no log-rank test: {table.comparison.obstacle}"))
+    return [*remarks, *map(spelled, subject.remarks)]
+
+
+def _unnamed(subjects: Sequence[Subject]) -> Iterator[str]:
+    """Yield the columns, and the levels that are only codes, to which the plan gives no name."""
+    columns: dict[str, None] = {}
+    codes: dict[str, None] = {}
+    for subject in subjects:
+        names = subject.names
+        used = [*source_columns(subject.report), subject.report.label, subject.time_column]
+        columns |= {column: None for column in used if column and not names.has_column(column)}
+        for column, level in levels_in(subject.report):
+            if level.isdigit() and not names.has_level(column, level):
+                codes[f"{column}={level}"] = None
+    if columns:
+        yield f"These columns are printed as the files spell them: {listed(columns, _MAX_NAMED)}."
+    if codes:
+        yield f"These levels are printed as their codes: {listed(codes, _MAX_NAMED)}."
+    if columns or codes:
+        yield "To change that, give their names under [names] in the plan, and run it again."
