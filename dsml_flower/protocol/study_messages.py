@@ -10,12 +10,13 @@ from dsml_flower.disclosure.sizes import Census
 from dsml_flower.disclosure.strictest import Limits
 from dsml_flower.protocol.cohort_messages import Recollection
 from dsml_flower.protocol.declarations import Discloses
-from dsml_flower.protocol.messages import Peer, Reply, Request
+from dsml_flower.protocol.messages import Header, Peer, Reply, Request
 from dsml_flower.report.contents import Report
 from dsml_flower.support.serialisation.arrays import Arrays
 from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.schema import Schema
 
+MAX_ANALYSES = 100  # in one request
 _RECODES = Discloses("names", "the label of each code that the study recodes")
 _SITE = Discloses(
     "names", "the site's name, its numbers of rows and patients or their rough size, and its file's layout"
@@ -137,8 +138,18 @@ class Standing(Reply, name="study.Standing"):
     reason: Annotated[str, Discloses("names", "a reason, if the operator says no")] = ""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Proposed:
+    """One analysis of a plan, as a site is asked to approve it."""
+
+    name: Annotated[str, Field(min_length=1, max_length=100)]
+    header: Header  # of its first trip
+    near: bool = False  # as in `Propose`
+    model_of: Annotated[str, Field(max_length=100)] | None = None  # the plan's fit whose model it is to score
+
+
 class Propose(Request[Standing], name="study.Propose"):
-    """Asks a site whether it approves the study that the header's proposal describes."""
+    """Asks a site whether it approves the study that the header's proposal describes, or else a plan's `analyses`."""
 
     reads_table = False
 
@@ -146,6 +157,7 @@ class Propose(Request[Standing], name="study.Propose"):
     # Some site refused the study as a few patients from an earlier one. This makes each site ask its operator whether
     # to allow that. It never allows anything by itself.
     near: bool = False
+    analyses: Annotated[tuple[Proposed, ...], Field(max_length=MAX_ANALYSES)] = ()
 
 
 class Closed(Reply, name="study.Closed"):

@@ -14,6 +14,7 @@ from dsml_flower.support.text import counted, listed, quoted
 
 _STUDY = {  # the fields of a line that describe its study, with their titles
     "study": "Purpose",
+    "analysis": "Analysis",
     "asked_by": "Asked by",
     "approval": "Request",
     "table": "Table",
@@ -45,7 +46,7 @@ def _by_run(lines: Sequence[Any]) -> dict[str, list[Any]]:
 
 def runs(lines: Sequence[Any]) -> Grid:
     """Return a table with a row for each run. What no line states of its study has no column."""
-    stated = [name for name in ("study", "asked_by", "approval") if _values(lines, name)]
+    stated = [name for name in ("study", "analysis", "asked_by", "approval") if _values(lines, name)]
     header = ["run", "began", "state", "methods", "sent", "refused", "failed", "bytes", "rows disclosed"]
     header += [_STUDY[name].lower() for name in stated]
     rows = []

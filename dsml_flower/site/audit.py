@@ -58,6 +58,7 @@ class Line:
     rows_disclosed: int
     digest: str
     study: str | None = None  # its purpose
+    analysis: str | None = None  # its name in a plan
     cohort: str | None = None  # the study's name at every site and for its analyst
     asked_by: str | None = None
     table: str | None = None

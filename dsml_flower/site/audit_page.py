@@ -15,10 +15,11 @@ def write_page(log: Path, run: str, page: Path) -> None:
     approval_ids = {line.approval for line in lines}
     cohorts = [line.cohort for line in lines if line.cohort]
     cohort_fact = {"Cohort": cohorts[0]} if cohorts else {}
-    approvals = [
-        (approval, cohort_fact | in_full(approval))
-        for approval in Approvals(log.parent, True).all()
-        if approval.id in approval_ids
-    ]
+    analyses = {line.analysis for line in lines}
+    approvals = []
+    for approval in Approvals(log.parent, True).all():
+        if approval.id in approval_ids:
+            run_under = [study for study in approval.studies() if study.name in analyses]
+            approvals += [(study, cohort_fact | in_full(study)) for study in run_under or approval.studies()]
     html = audit_page(lines, approvals, audit.faults_in(log))
     write_atomically({page: html.encode(errors="replace")})

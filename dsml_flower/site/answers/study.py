@@ -36,6 +36,8 @@ from dsml_flower.protocol.study_messages import (
 from dsml_flower.report.json_view import as_json
 from dsml_flower.site.answers.line_counts import has_thin_parts, numbers_filled_in_every_part, with_moments_of_all_rows
 from dsml_flower.site.answers.own_intercept import at_own_site
+from dsml_flower.site.approvals.approval import Approval
+from dsml_flower.site.approvals.plans import standing_of_plan
 from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.approvals.study_folder import MODEL, add_own_results, folder_of
 from dsml_flower.site.cohorts.guard import recollection
@@ -186,7 +188,10 @@ def propose(request: Propose, call: Call) -> Standing:
     approvals = Approvals(call.site.out, call.site.auto_approve)
     if request.near:  # Another site found the study a few patients from an earlier one, so it needs a special yes.
         approvals.note_nearness(call.header, earlier_runs=())
-    approval = approvals.standing(call, ask=True, id=request.id)
+    if request.analyses:
+        approval: Approval | None = standing_of_plan(request, call, approvals)
+    else:
+        approval = approvals.standing(call, ask=True, id=request.id)
     assert approval is not None and approval.latest.decision != "void"
     return Standing(state=approval.latest.decision, id=approval.id, reason=approval.latest.reason)
 

@@ -1,4 +1,8 @@
-"""One request for approval, what became of it, and its file."""
+"""One request for approval, what became of it, and its file.
+
+A plan's request has several *analyses*, each with a scope of its own, and one history. Its own scope allows nothing, so
+no study can be put together from parts of two analyses.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +10,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from dsml_flower.families import DEFAULT_FOR_MEASUREMENTS
 from dsml_flower.protocol.messages import Proposal
 from dsml_flower.report.participation import Learnt
 from dsml_flower.site.approvals.reply_names import without_our_module
@@ -14,6 +19,7 @@ from dsml_flower.support.serialisation.records import read_record
 from dsml_flower.support.text import quoted
 
 FORMAT_VERSION = 2  # a reader of format 1 would overlook `near` and the scope's `own_results`
+FORMAT_VERSION_OF_A_PLAN = 3  # a reader of format 2 would show a request without its `analyses`
 Decision = Literal["pending", "approved", "rejected", "revoked", "void"]
 State = Decision | Literal["expired", "used"]
 
@@ -27,6 +33,8 @@ _OWN_RESULTS_IN_FORMAT_1 = {
     "SVMOverRows": "LocalSVM",
     "SVMOverMeans": "LocalSVM",
 }
+# The settings of an evaluation that come from its model, and so are not known before that is fitted.
+_FROM_THE_MODEL = ("model", "categorical", "numeric", "drop")
 
 
 class Event(NamedTuple):
@@ -50,6 +58,32 @@ class Approval:
     automatic: bool = False
     # The runs of the earlier studies that it comes near. It is empty if only another site found it near any.
     near: tuple[str, ...] | None = None
+    analyses: tuple["Approval", ...] = ()  # of a plan. As stored, they have no ID or history: see `studies`
+    # The rest is for an analysis of a plan.
+    name: str = ""
+    model_of: str | None = None  # the plan's fit whose model it scores
+    approved_by: str | None = None  # the earlier request that had approved it, so that this one only mentions it
+
+    def studies(self) -> list["Approval"]:
+        """Return the request itself or, for a plan, each analysis that it asks for as a request with its decisions."""
+        if not self.analyses:
+            return [self]
+        return [
+            replace(
+                analysis,
+                id=self.id,
+                history=self.history,
+                last_day=self.last_day,
+                once=self.once,
+                automatic=self.automatic,
+            )
+            for analysis in self.analyses
+            if analysis.approved_by is None
+        ]
+
+    def study_named(self, name: str) -> "Approval":
+        """Return a plan's analysis. The only study of any other request has an empty name."""
+        return next(study for study in self.studies() if study.name == name)
 
     @property
     def latest(self) -> Event:
@@ -62,7 +96,7 @@ class Approval:
 
     @property
     def is_near(self) -> bool:
-        return self.near is not None
+        return any(study.near is not None for study in self.studies())
 
     def yes_to_near(self, cohorts: Sequence[str]) -> str:
         """Return the audit log's sentence on a yes to a near study. `cohorts` name the earlier studies."""
@@ -74,6 +108,11 @@ class Approval:
 
     def covers(self, request: "Approval") -> bool:
         """Whether a yes to this one is a yes to that one."""
+        if self.analyses or request.analyses:
+            return all(any(study.covers(asked) for study in self.studies()) for asked in request.studies())
+        is_planned = bool(self.name) and not self.is_near
+        if is_planned:
+            return request.near is None and self._is_planned_as(request)
         if not self.scope.covers(request.scope):
             return False
         if (self.once or self.is_near) and not self.is_same_study(request):
@@ -82,8 +121,26 @@ class Approval:
             return True
         return self.near is not None and set(request.near) <= set(self.near)
 
+    def _is_planned_as(self, request: "Approval") -> bool:
+        """Return whether a study is this analysis of a plan, but for what the plan could not know or has left out."""
+        planned = _settings_of(self.proposal)
+        asked = _settings_of(request.proposal)
+        left_open = ["required", *(_FROM_THE_MODEL if self.model_of else ())]
+        if "family" not in planned and asked.get("family") == DEFAULT_FOR_MEASUREMENTS:
+            left_open.append("family")  # A site has found that the label is a measurement.
+        if _without(planned, left_open) != _without(asked, left_open):
+            return False
+        # A plan with fewer analyses requires a value in fewer columns.
+        if not set(asked.get("required", ())) <= set(planned.get("required", ())):
+            return False
+        scope = replace(self.scope, rows=_without(self.scope.rows, ["required"]))
+        return scope.covers(replace(request.scope, rows=_without(request.scope.rows, ["required"])))
+
     def repeats(self, request: "Approval") -> bool:
         """Return whether the request asks again for what this one asked for."""
+        if self.analyses or request.analyses:
+            are_both_plans = bool(self.analyses and request.analyses)
+            return are_both_plans and self.covers(request) and request.covers(self)
         return self.is_same_study(request) and self.scope.covers(request.scope) and self.near == request.near
 
     def is_same_study(self, request: "Approval") -> bool:
@@ -93,12 +150,19 @@ class Approval:
 
 def _terms(proposal: Proposal) -> tuple[Any, ...]:
     """Return what makes two proposals the same study."""
-    settings = {key: value for key, value in proposal.settings.items() if is_set(value)}
-    return proposal.purpose, proposal.table, proposal.fellows, settings
+    return proposal.purpose, proposal.table, proposal.fellows, _settings_of(proposal)
+
+
+def _settings_of(proposal: Proposal) -> dict[str, Any]:
+    return {key: value for key, value in proposal.settings.items() if is_set(value)}
+
+
+def _without(settings: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in names}
 
 
 def read_approval(path: Path) -> Approval:
-    approval = read_record(Approval, path, "a request for approval", FORMAT_VERSION)
+    approval = read_record(Approval, path, "a request for approval", FORMAT_VERSION_OF_A_PLAN)
     return _from_format_1(approval) if approval.format_version == 1 else approval
 
 

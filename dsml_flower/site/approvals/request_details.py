@@ -46,7 +46,8 @@ def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str
     model_flags = [printable(flag_of(name, ",".join(as_texts(settings[name])))) for name in _MODEL if name in settings]
     model_flags += _as_flags(of_the_method)
     limits = _items(list(_limits(request)))
-    words = {
+    words = {"Analysis of the plan": quoted_in_full([request.name])} if request.name else {}
+    words |= {
         "Asked by": f"{quoted(request.proposal.asker)} at the coordinator, on {request.history[0].time[:10]}",
         "Purpose": quoted_phrase(scope.purpose, 500),
         "Table": quoted(scope.table or "data"),
@@ -89,9 +90,11 @@ def _limits(request: Approval) -> Iterator[str]:
 def _other_lists_of_sites(request: Approval, others: Sequence[Approval]) -> Iterator[str]:
     """Warn of approvals for other sites. The rules protect a few patients from a difference, but not a site."""
     names = {fellow.name for fellow in request.scope.fellows}
+    warned_of = set()
     for other in ever_approved(request, others):
         apart = sorted(names ^ {fellow.name for fellow in other.scope.fellows})
-        if request.scope.masked and apart and other.scope.table == request.scope.table:
+        if request.scope.masked and apart and other.scope.table == request.scope.table and other.id not in warned_of:
+            warned_of.add(other.id)  # A plan has many studies.
             yield (
                 f"Request {other.id} was approved for other sites. The difference of the two studies' totals can give "
                 f"away the sums of {listed(apart)}."

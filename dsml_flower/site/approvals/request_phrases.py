@@ -41,6 +41,7 @@ _SETTINGS = {
     "levels": "the categories {}",
     "merge_levels": "spellings merged in {}",
     "distinct_levels": "spellings kept apart in {}",
+    "required": "only rows with a value in {}",
     "complete_cases": "only rows with no missing value",
     "impute": "missing values imputed {} times at this site, from models of all sites (no imputed value leaves)",
     "auxiliary": "{} used to impute",
@@ -105,11 +106,12 @@ def as_texts(value: Any) -> list[str]:
 
 
 def ever_approved(request: Approval, others: Sequence[Approval]) -> list[Approval]:
-    """Return the other requests that were ever approved."""
+    """Return the studies of the other requests that were ever approved."""
     return [
-        other
+        study
         for other in others
         if other.id != request.id and any(event.decision == "approved" for event in other.history)
+        for study in other.studies()
     ]
 
 
@@ -118,7 +120,7 @@ def what_a_yes_covers(request: Approval) -> str:
     until = f"until {request.last_day}" if request.last_day else f"for {DAYS} days"
     if request.once:
         return f"One run of this very study, {until}"
-    if request.is_near:
+    if request.is_near or request.name:
         return f"This study, {until}"
     what = "table" if "describing" in request.scope.rows else "model"
     covered = f"Any {what} with this purpose, outcome, rows and sites, on these columns or fewer"

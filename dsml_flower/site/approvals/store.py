@@ -4,7 +4,7 @@ import getpass
 import hashlib
 import re
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -26,6 +26,7 @@ DAYS = 180
 ID_DIGITS = 8
 MAX_PENDING = 100
 MAX_REQUEST_BYTES = 100_000
+MAX_PLAN_BYTES = 1_000_000
 WAITING = "waiting for approval."
 _DESPITE_NEARNESS = "although it comes near an earlier study."
 
@@ -69,30 +70,40 @@ class Approvals:
             return request.latest.decision
         if (request.last_day or date.min) < date.today() or (request.automatic and not self.auto_approve):
             return "expired"
-        return "used" if request.once and self._claim(request).exists() else "approved"
+        is_used = request.once and all(self._claim(study).exists() for study in request.studies())
+        return "used" if is_used else "approved"
 
     def standing(self, call: Call, ask: bool, id: str | None = None) -> Approval | None:
         """The request that decides this study. With `ask`, a study that none decides becomes a new one, under `id`."""
-        asked = self._as_request(call)
-        states = [(self.state_of(request), request) for request in reversed(self.all())]
-        # After a no, only a person's yes counts for that outcome, however the next request is worded.
-        after_a_no = any(request.refused and _subject(request.scope) == _subject(asked.scope) for _, request in states)
-        for state, request in states:
-            if state == "approved" and request.covers(asked) and not (request.automatic and after_a_no):
-                return request
+        asked = self.as_request(call)
+        decisive = self.answer_to(asked, self.all())
+        if decisive is not None or not ask:
+            return decisive
+        return self.ask_for(asked, id)
 
-        same = {state: request for state, request in states if request.repeats(asked)}
-        if "rejected" in same:
-            return same["rejected"]
+    def answer_to(self, asked: Approval, known: Sequence[Approval]) -> Approval | None:
+        """Return the yes or the no, among the `known` requests, that decides one study. It may be a plan's analysis."""
+        studies = [study for request in reversed(known) for study in request.studies()]
+        after_a_no = _follows_a_no(asked, known)
+        for study in studies:
+            if self.state_of(study) == "approved" and study.covers(asked) and not (study.automatic and after_a_no):
+                return study
+        # A no to a plan may have been meant for just one of its analyses, so it decides none of them alone.
+        for request in known:
+            if request.latest.decision == "rejected" and request.repeats(asked):
+                return request
         # A revocation answers for all that it covered, or the answer would tell which columns the table has.
-        for state, request in states:
-            if state == "revoked" and request.covers(replace(asked, near=None)):
-                return request
-        if not ask:
-            return None
+        for study in studies:
+            if study.latest.decision == "revoked" and study.covers(replace(asked, near=None)):
+                return study
+        return None
 
-        request = same.get("pending") or self._add(asked, id)
-        if self.auto_approve and not after_a_no and not request.is_near:
+    def ask_for(self, asked: Approval, id: str | None) -> Approval:
+        """Return the request for a study or a plan that nothing decides, which is made under `id` if none waits."""
+        known = self.all()
+        waiting = (request for request in known if request.latest.decision == "pending" and _asks_for(request, asked))
+        request = next(waiting, None) or self._add(asked, id)
+        if self.auto_approve and not _follows_a_no(request, known) and not request.is_near:
             return self._decide(replace(request, automatic=True, last_day=_usual_last_day()), "approved", "site.toml")
         return request
 
@@ -100,7 +111,7 @@ class Approvals:
         """Record that the study comes near earlier ones. It then needs a yes that is given in that knowledge."""
         self.near_studies.note(digest_of_study(header), earlier_runs)
 
-    def _as_request(self, call: Call) -> Approval:
+    def as_request(self, call: Call) -> Approval:
         """Return the request that this call would make. It has no ID or history yet."""
         proposal = with_the_settings_in_force(call.header)
         study = digest_of_study(call.header)
@@ -116,12 +127,13 @@ class Approvals:
 
     def _add(self, asked: Approval, id: str | None) -> Approval:
         """Store a new request, and void those that still wait for the same study."""
-        if len(to_json(Proposal, asked.proposal)) + len(str(asked.scope.rows)) > MAX_REQUEST_BYTES:
-            raise RunError(f"it takes no request of more than {MAX_REQUEST_BYTES:,} bytes.")
+        most_bytes = MAX_PLAN_BYTES if asked.analyses else MAX_REQUEST_BYTES
+        held = (asked, *asked.analyses)
+        if sum(len(to_json(Proposal, study.proposal)) + len(str(study.scope.rows)) for study in held) > most_bytes:
+            raise RunError(f"it takes no request of more than {most_bytes:,} bytes.")
         for stale in self.all():
-            if stale.latest.decision == "pending" and stale.is_same_study(asked):
-                change = "the table's columns have" if stale.scope.columns != asked.scope.columns else "its terms have"
-                self._decide(stale, "void", "dsml-flower", f"{change} changed since.")
+            if stale.latest.decision == "pending" and _gives_way_to(stale, asked):
+                self._decide(stale, "void", "dsml-flower", f"{_what_has_changed(stale, asked)} changed since.")
         if len(self.pending()) >= MAX_PENDING:
             raise RunError(f"{MAX_PENDING} requests are waiting there already. Its operator should answer them.")
         return self._decide(replace(asked, id=self._unused_id(id)), "pending", asked.proposal.asker)
@@ -139,9 +151,13 @@ class Approvals:
     def pending(self) -> list[Approval]:
         """Return the waiting requests, without those that a person's yes to another already covers."""
         states = [(self.state_of(request), request) for request in self.all()]
-        settled = [request for state, request in states if state == "approved" and not request.automatic]
-        waiting = [request for state, request in states if state == "pending"]
-        return [request for request in waiting if not any(approval.covers(request) for approval in settled)]
+        by_a_person = [study for _, request in states if not request.automatic for study in request.studies()]
+        settled = [study for study in by_a_person if self.state_of(study) == "approved"]
+
+        def is_settled(request: Approval) -> bool:
+            return all(any(approval.covers(study) for approval in settled) for study in request.studies())
+
+        return [request for state, request in states if state == "pending" and not is_settled(request)]
 
     def approve(self, id: str, once: bool, until: date | None) -> Approval:
         request = self.named(id)
@@ -149,7 +165,8 @@ class Approvals:
             raise InputError(f"Request {id} is void: {request.latest.reason} The coordinator must ask again.")
         if until is not None and until < date.today():
             raise InputError(f"The last day, {until}, is in the past.")
-        self._claim(request).unlink(missing_ok=True)
+        for study in request.studies():
+            self._claim(study).unlink(missing_ok=True)
         approved = replace(request, once=once, automatic=False, last_day=until or _usual_last_day())
         return self._decide(approved, "approved", reason=_DESPITE_NEARNESS if request.is_near else "")
 
@@ -188,10 +205,15 @@ class Approvals:
             self._decide(request, "void", "dsml-flower", "it was withdrawn by the coordinator.") for request in live
         ]
 
-    def require_live(self, id: str, run: int) -> Approval:
-        """Return the approval, or raise if this run may not use it. A run's first message uses up a single-use one."""
-        request = self.named(id)
-        if request.once and self.state_of(request) == "approved":
+    def require_live(self, id: str, run: int, analysis: str = "", tells_only_names: bool = False) -> Approval:
+        """Return the approval, or that of a plan's `analysis`. Raise if this run may not use it.
+
+        A run's first message uses up a single-use one. But a plan first has every analysis tell only its names, and a
+        fault in one must not cost the others their approval.
+        """
+        request = self.named(id).study_named(analysis)
+        uses_it_up = request.once and not (analysis and tells_only_names)
+        if uses_it_up and self.state_of(request) == "approved":
             write_atomically({self._claim(request): str(run).encode()})
         state = self.state_of(request)
         if state != "approved" and not (state == "used" and self._claim(request).read_text() == str(run)):
@@ -203,7 +225,10 @@ class Approvals:
 
         It is a file of its own, so that the serving process never writes over an operator's decision.
         """
-        return self.folder / f"{request.id}.used"
+        if not request.name:
+            return self.folder / f"{request.id}.used"
+        analysis = hashlib.sha256(request.name.encode()).hexdigest()[:16]  # Its name is the coordinator's text.
+        return self.folder / f"{request.id}.{analysis}.used"
 
     def _decide(self, request: Approval, decision: Decision, by: str | None = None, reason: str = "") -> Approval:
         """Add a decision to a request's history, and store it."""
@@ -211,6 +236,36 @@ class Approvals:
         decided = replace(request, history=(*request.history, event))
         write_atomically({self.folder / f"{decided.id}.json": record_bytes(decided)})
         return decided
+
+
+def _asks_for(waiting: Approval, asked: Approval) -> bool:
+    """Return whether a waiting request serves for another. A plan's does for the same plan with fewer analyses."""
+    if waiting.analyses and asked.analyses:
+        return waiting.covers(asked)
+    return waiting.repeats(asked)
+
+
+def _gives_way_to(waiting: Approval, asked: Approval) -> bool:
+    """Return whether a new request is for every study of a waiting one."""
+    if bool(waiting.analyses) != bool(asked.analyses):
+        return False
+    successors = asked.studies()
+    return all(
+        any(study.is_same_study(new) or (new.name and new.covers(study)) for new in successors)
+        for study in waiting.studies()
+    )
+
+
+def _what_has_changed(stale: Approval, asked: Approval) -> str:
+    if asked.analyses:
+        return "the plan or the table has"
+    return "the table's columns have" if stale.scope.columns != asked.scope.columns else "its terms have"
+
+
+def _follows_a_no(asked: Approval, known: Sequence[Approval]) -> bool:
+    """After a no, only a person's yes counts for that outcome, however the next request is worded."""
+    refused = {_subject(study.scope) for request in known if request.refused for study in request.studies()}
+    return any(_subject(study.scope) in refused for study in asked.studies())
 
 
 def _subject(scope: Scope) -> tuple[str | None, str]:

@@ -21,6 +21,7 @@ MODEL = "model.npz"
 OWN_RESULTS = "own-results.json"
 RUN = "run.json"
 _MAX_NAME_LENGTH = 50
+_MAX_ANALYSIS_LENGTH = 25
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class _Run:
     approval: str
     study: str
     folder: str
+    analysis: str = ""  # its name, if the approval is a plan's
 
 
 class Grant(NamedTuple):
@@ -36,7 +38,7 @@ class Grant(NamedTuple):
     folder: Path
 
 
-def grant_for(call: Call) -> Grant:
+def grant_for(call: Call, tells_only_names: bool = False) -> Grant:
     """Raise unless the run is within a live approval, and is still the study that it was in its first message."""
     out = call.site.out or Path()
     approvals = Approvals(out, call.site.auto_approve)
@@ -45,11 +47,11 @@ def grant_for(call: Call) -> Grant:
         request = approvals.standing(call, ask=False)
         if request is None:
             raise NotApproved(WAITING)
-        approvals.require_live(request.id, call.run)
+        approvals.require_live(request.id, call.run, request.name, tells_only_names)
         record = _begin(out, call, request)
     if record.study != digest_of_study(call.header):
         raise NotApproved("the study changed after its first message.")
-    approval = approvals.require_live(record.approval, call.run)
+    approval = approvals.require_live(record.approval, call.run, record.analysis, tells_only_names)
     approval.scope.check_fellows(call.header)
     return Grant(approval, out / "studies" / record.folder)
 
@@ -70,7 +72,7 @@ def scope_of_run(out: Path, run: int) -> Scope | None:
     record = _known(out, run)
     if record is None or not (out / "approvals" / f"{record.approval}.json").exists():
         return None
-    return Approvals(out, auto_approve=False).named(record.approval).scope
+    return Approvals(out, auto_approve=False).named(record.approval).study_named(record.analysis).scope
 
 
 def has_ended(folder: Path) -> bool:
@@ -89,8 +91,8 @@ def _known(out: Path, run: int) -> _Run | None:
 
 def _begin(out: Path, call: Call, approval: Approval) -> _Run:
     """Make the run's folder, and record the approval that it runs under."""
-    folder = _unused_folder(out / "studies", approval.scope.purpose)
-    record = _Run(str(call.run), approval.id, digest_of_study(call.header), folder.name)
+    folder = _unused_folder(out / "studies", approval.scope.purpose, approval.name)
+    record = _Run(str(call.run), approval.id, digest_of_study(call.header), folder.name, approval.name)
     settings = with_the_settings_in_force(call.header).settings
     write_atomically(
         {
@@ -102,17 +104,20 @@ def _begin(out: Path, call: Call, approval: Approval) -> _Run:
     return record
 
 
-def _unused_folder(studies: Path, purpose: str) -> Path:
-    """Return a path that is named for the date and the purpose, with a number if that name is taken."""
-    words = re.findall(r"[^\W_]+", purpose.lower())
-    title = "-".join(words)[:_MAX_NAME_LENGTH].strip("-") or "study"
-    name = f"{date.today()}-{title}"
+def _unused_folder(studies: Path, purpose: str, analysis: str) -> Path:
+    """Return a path that is named for the date, the purpose and a plan's analysis, with a number if that is taken."""
+    name = f"{date.today()}-{_in_a_path(purpose) or 'study'}-{_in_a_path(analysis)[:_MAX_ANALYSIS_LENGTH]}".strip("-")
     folder = studies / name
     number = 1
     while folder.exists():
         number += 1
         folder = studies / f"{name}-{number}"
     return folder
+
+
+def _in_a_path(text: str) -> str:
+    words = re.findall(r"[^\W_]+", text.lower())
+    return "-".join(words)[:_MAX_NAME_LENGTH].strip("-")
 
 
 def add_own_results(folder: Path, results: dict[str, Any]) -> None:
