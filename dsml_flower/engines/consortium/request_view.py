@@ -12,24 +12,15 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from dsml_flower.disclosure.fellows import KNOWN_KEYS
-from dsml_flower.disclosure.policy import Policy
+from dsml_flower.engines.consortium.assessing import assess, earlier_studies_in
+from dsml_flower.engines.consortium.plan_view import assessed_plan_entry, plan_entry
 from dsml_flower.engines.consortium.site_loop import SETTINGS
-from dsml_flower.engines.local.check import check_files
 from dsml_flower.report.formats import Grid
 from dsml_flower.report.terminal import line, table
 from dsml_flower.site.approvals.approval import Approval
-from dsml_flower.site.approvals.earlier_studies import near_studies
 from dsml_flower.site.approvals.request_details import in_full
-from dsml_flower.site.approvals.request_words import Assessment, in_brief, title_of, what_to_note
+from dsml_flower.site.approvals.request_words import in_brief, title_of, what_to_note
 from dsml_flower.site.approvals.store import Approvals
-from dsml_flower.site.site_file import read_site_file
-from dsml_flower.study.keywords import study_from_settings
-from dsml_flower.study.setting_list import names_in
-from dsml_flower.study.settings import Study
-from dsml_flower.support.errors import InputError
-from dsml_flower.support.log import silenced
-from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import printable, quoted
 
 _WIDTH = 100
@@ -40,7 +31,7 @@ _STUDY_WIDTH = 42
 
 def entry_of(request: Approval, approvals: Approvals, known: Sequence[Approval]) -> dict[str, Any]:
     """Return a request's entry in `site status`. `known` holds all the site's requests."""
-    return {
+    entry = {
         "id": request.id,
         "state": approvals.state_of(request),
         "purpose": request.scope.purpose,
@@ -53,23 +44,24 @@ def entry_of(request: Approval, approvals: Approvals, known: Sequence[Approval])
         "once": request.once,
         "near": request.is_near,
         "history": [event._asdict() for event in request.history],
-        "in_words": in_full(request, known),
     }
+    if request.analyses:
+        return entry | plan_entry(request, known)
+    return entry | {"in_words": in_full(request, known)}
 
 
 def assessed_entry_of(
     request: Approval, approvals: Approvals, known: Sequence[Approval], folder: Path
 ) -> dict[str, Any]:
     """Return a request's entry with what a rehearsal finds. This reads the site's table, and may quote cells."""
-    with silenced():  # a rehearsal's remarks on the table are no part of the request
-        assessment = _assess(request, folder / SETTINGS, approvals.folder.parent)
-    earlier = [
-        {"cohort": near.study.id, "about": near.study.about, "run": near.study.run, "folder": near.folder}
-        for near in assessment.near
-    ]
+    site_file = folder / SETTINGS
+    out = approvals.folder.parent
+    if request.analyses:
+        return entry_of(request, approvals, known) | assessed_plan_entry(request, known, site_file, out)
+    assessment = assess(request, site_file, out)
     return entry_of(request, approvals, known) | {
         "patients": assessment.patients,
-        "earlier_studies": earlier,
+        "earlier_studies": earlier_studies_in(assessment.near),
         "can_serve": not assessment.problems,
         "depends_on_other_sites": assessment.doubt or None,
         "problems": list(assessment.problems),
@@ -78,65 +70,6 @@ def assessed_entry_of(
         "study": title_of(request),
         "to_note": what_to_note(request, assessment),
     }
-
-
-def _assess(request: Approval, site_file: Path, out: Path) -> Assessment:
-    """Rehearse the request on the site's own table with `check`, which runs the gate."""
-    try:
-        findings = check_files(_study_of(request, site_file), with_study=True, each_strategy=False)
-        site = read_site_file(site_file)
-    except InputError as error:
-        return Assessment(problems=(str(error),))
-
-    verdict = findings.verdict_if_accepted or findings.verdict  # Nearness is for the operator to judge.
-    problems = [problem.text for problem in findings.problems]
-    reason = ""
-    if verdict is not None:
-        reason = verdict.why if verdict.refusal is None else verdict.refusal.why
-        problems = [reason] if verdict.answer == "no" else []
-    fellows = {fellow.name: fellow.fingerprint for fellow in request.scope.fellows if fellow.name != site.name}
-    if request.scope.masked:  # The rehearsal had stand-ins for the other sites' keys.
-        refusal = KNOWN_KEYS.judge(fellows, site.policy)
-        if refusal:
-            problems.append(refusal.why)
-    patients = findings.files[0].patients if findings.files else None
-    identities = findings.files[0].identities if findings.files else None
-    try:
-        near = near_studies(out, request.near or findings.near, identities)
-    except InputError as error:  # the memory is damaged
-        near = []
-        problems.append(str(error))
-    return Assessment(
-        patients=patients,
-        fewer_than=_bound_on_a_small_number(patients, site.policy),
-        near=tuple(near),
-        unmatched=any(file.unmatched for file in findings.files),
-        problems=tuple(map(spelled, problems)),
-        doubt=spelled(reason) if verdict and verdict.answer == "depends" else "",
-        warnings=tuple(spelled(warning.text) for warning in findings.warnings),
-    )
-
-
-def _study_of(request: Approval, site_file: Path) -> Study:
-    """Return the requested study, set to run on this site alone."""
-    names = [*names_in("columns", "method", "prediction", "validation", "description"), "columns"]
-    settings = {key: value for key, value in request.proposal.settings.items() if key.replace("-", "_") in names}
-    study = study_from_settings(settings, "The request")
-    return study.having(files=(str(site_file.absolute()),), table=request.scope.table)
-
-
-def _bound_on_a_small_number(patients: int | None, policy: Policy) -> int | None:
-    """Return the N of "fewer than N", or None if the site has enough patients to tell their number.
-
-    The limits are those of the rule `FewLookLikeNone`, which keeps a few patients from being told apart from none.
-    """
-    if policy.on_totals:  # The site hides in the masked total, and tells only a rough size.
-        min_cell = policy.min_group_rows
-    else:  # No total hides it, so it acts as if it had no patients, but only when it is below both limits.
-        min_cell = min(policy.min_group_rows, policy.min_rows)
-    if patients is not None and patients < min_cell and min_cell > 1:
-        return min_cell
-    return None
 
 
 def request_list(entries: Sequence[dict[str, Any]], folder: str) -> Iterator[RenderableType]:
@@ -185,7 +118,8 @@ def _beside(title: str, text: str) -> str:
     """Wrap `text` beside its title. Every further line is indented, so an asker's words cannot pass for a title."""
     lines = []
     for paragraph in text.split("\n"):
-        lines += textwrap.wrap(paragraph, _WIDTH - _TITLE_WIDTH, break_on_hyphens=False)
+        indent = "  " if paragraph.startswith("- ") else ""  # of the further lines of an item in a list
+        lines += textwrap.wrap(paragraph, _WIDTH - _TITLE_WIDTH, break_on_hyphens=False, subsequent_indent=indent)
     return f"  {title}:".ljust(_TITLE_WIDTH) + ("\n" + " " * _TITLE_WIDTH).join(lines)
 
 

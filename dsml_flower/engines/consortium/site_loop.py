@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +20,7 @@ from dsml_flower.engines.consortium.connection import Connection, Membership, No
 from dsml_flower.engines.consortium.contact import Contact
 from dsml_flower.engines.consortium.protocol import PRESENCE, PULL, PUSH, Decided, News, Presence
 from dsml_flower.engines.consortium.relay import reply_to
+from dsml_flower.engines.consortium.shared_parcels import is_shared, packed, unpacked
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.masking import SiteKey
 from dsml_flower.site import audit, gate, workspace
@@ -93,6 +95,7 @@ class SiteLoop:
         self._in_touch = threading.Event()
         self._stopped = threading.Event()
         self._runs: dict[int, float] = {}  # that it has served and not yet tidied up, with the time of the last message
+        self._plans: dict[int, int] = {}  # by run, the plan's run that stands for it at the coordinator
         self._announced: set[str] = set()
         self._last_presence: Presence | None = None
         self._presence_stamp: object = None  # the day and the files' times when that presence was made
@@ -159,7 +162,7 @@ class SiteLoop:
                 return
             if not re.fullmatch("[0-9a-f]{32}", id):
                 raise ValueError("it has no id")
-            self.connection.call(PUSH, reply_to(request, self._answer), id)
+            self.connection.call(PUSH, self._reply_to(request), id)
         except NoContact as failure:
             if failure.why == "twice":  # Another process is serving as this site.
                 site_log.warning("%s", failure)
@@ -170,9 +173,24 @@ class SiteLoop:
             site_log.error("A request from the coordinator was ignored: %s.", error)
             self._stopped.wait(_RETRY_SECONDS)
 
-    def _answer(self, content: wire.Content, action: str, run: int) -> wire.Outgoing:
+    def _reply_to(self, request: bytes) -> bytes:
+        """Answer one run's message, or those of a plan's runs in their order."""
+        if not is_shared(request):
+            return reply_to(request, self._answer)
+        plan, messages = unpacked(request)
+        replies: list[bytes] = []
+        for message in messages:
+            room = _MAX_REPLY_BYTES - sum(map(len, replies))
+            replies.append(reply_to(message, partial(self._answer, plan=plan, room=room)))
+        return packed(plan, replies)
+
+    def _answer(
+        self, content: wire.Content, action: str, run: int, plan: int | None = None, room: int | None = None
+    ) -> wire.Outgoing:
         self._runs[run] = float("inf")  # The other thread must not tidy a run away while it is being answered.
-        outgoing = gate.answer(content, action, run, self._open_site, _MAX_REPLY_BYTES)
+        if plan is not None:
+            self._plans[run] = plan
+        outgoing = gate.answer(content, action, run, self._open_site, _MAX_REPLY_BYTES if room is None else room)
         self._runs[run] = time.monotonic()
         return outgoing
 
@@ -300,9 +318,11 @@ class SiteLoop:
         `running` was asked for at the time `as_of`, so it says nothing of a run that has sent a message since.
         """
         runs = list(self._runs.items())  # a copy, since the answering thread adds to them
-        ended = [run for run, last_message_at in runs if run not in running and last_message_at < as_of]
+        quiet = [run for run, last_message_at in runs if last_message_at < as_of]
+        ended = [run for run in quiet if run not in running and self._plans.get(run) not in running]
         for run in ended:
             del self._runs[run]
+            self._plans.pop(run, None)
             workspace.release(run, self.site.name)
             with suppress(InputError, OSError):
                 folder = folder_of(Path(self.site.out), run)

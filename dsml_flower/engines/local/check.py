@@ -31,6 +31,7 @@ from dsml_flower.protocol.masking import SiteKey, key_fingerprint
 from dsml_flower.protocol.messages import kinds_sent, learnt_from
 from dsml_flower.report import follow_up_words
 from dsml_flower.site import keys
+from dsml_flower.site.cohorts.memory import Memory
 from dsml_flower.site.site import Site
 from dsml_flower.site.site_file import heading_of, site_from
 from dsml_flower.study.follow_up import follow_up_in
@@ -62,16 +63,18 @@ class _OtherStudySuits(Exception):
         self.notice = notice
 
 
-def check_files(study: Study, *, with_study: bool, each_strategy: bool = True) -> CheckFindings:
+def check_files(
+    study: Study, *, with_study: bool, each_strategy: bool = True, scratch: Memory | None = None
+) -> CheckFindings:
     """Read the study's files, set them against each other, and rehearse under any policy.
 
     `with_study` says that the user has asked about this very study. If not, a refusal of the default strategy is no
-    problem: the list of strategies shows it.
+    problem: the list of strategies shows it. `scratch` is a copy of one site's memory, to which the study is added.
     """
     try:
-        return _Check(study, with_study, each_strategy).run()
+        return _Check(study, with_study, each_strategy, scratch).run()
     except _OtherStudySuits as replacement:
-        findings = check_files(replacement.study, with_study=with_study, each_strategy=each_strategy)
+        findings = check_files(replacement.study, with_study=with_study, each_strategy=each_strategy, scratch=scratch)
         findings.notes.insert(0, replacement.notice)
         return findings
 
@@ -79,10 +82,11 @@ def check_files(study: Study, *, with_study: bool, each_strategy: bool = True) -
 class _Check:
     """The steps of one check, which add to `findings`."""
 
-    def __init__(self, study: Study, with_study: bool, each_strategy: bool) -> None:
+    def __init__(self, study: Study, with_study: bool, each_strategy: bool, scratch: Memory | None) -> None:
         self.study = study
         self.with_study = with_study
         self.each_strategy = each_strategy
+        self.scratch = scratch
         self.findings = CheckFindings()
         self.sources = sources_of(study, self.findings.problems)
         self.given: dict[str, Table] = {}  # The tables that could be read, before any split.
@@ -251,6 +255,8 @@ class _Check:
         """Find whether the rules allow this study, and which strategies they allow."""
         findings = self.findings
         rehearsal = Rehearsal(self._sites(tables), tables, others_are_absent=self.others_are_absent)
+        if self.scratch is not None:
+            rehearsal = rehearsal.remembering_in(self.scratch)
         if self.with_study:
             verdict = rehearsal.verdict(self.study)
             findings.verdict = verdict

@@ -121,17 +121,26 @@ def _with_copied_memory(site: Site, folder: Path) -> Site:
     if site.memory is None:
         return replace(site, out=None)
     folder.mkdir()
+    return replace(site, out=folder, memory=copy_memory(site.memory, folder))
+
+
+def copy_memory(memory: Memory, folder: Path) -> Memory:
     copy = Memory(folder)
-    if site.memory.path.exists():
-        with replace(site.memory, read_only=True).opened():  # No study can write to it meanwhile.
-            shutil.copy(site.memory.path, copy.path)
-    return replace(site, out=folder, memory=copy)
+    if memory.path.exists():
+        with replace(memory, read_only=True).opened():  # No study can write to it meanwhile.
+            shutil.copy(memory.path, copy.path)
+    return copy
 
 
-def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = False) -> Verdict:
-    """Rehearse a study at one site, among stand-ins for the others, whose rows cannot help it to meet a rule."""
+def verdict_of_one(
+    study: Study, site: Site, patients: int, *, quickly: bool = False, out: Path | None = None
+) -> Verdict:
+    """Rehearse a study at one site, among stand-ins for the others, whose rows cannot help it to meet a rule.
+
+    With a folder `out` to write to, the site adds the study to its memory, which must then be a copy.
+    """
     load = partial(_with_lacking_columns_made_up, site)
-    site = replace(site, out=None, load=load, policy=replace(site.policy, mask_with=()))
+    site = replace(site, out=out, load=load, policy=replace(site.policy, mask_with=()))
     gives_own_results = opening(analysis_of(study).needs(), study.masked).results_wanted
     # Only the total is judged, so stand-ins with rows would make the site seem larger than it is.
     is_empty = site.policy.on_totals and not gives_own_results

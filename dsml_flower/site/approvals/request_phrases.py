@@ -115,9 +115,13 @@ def ever_approved(request: Approval, others: Sequence[Approval]) -> list[Approva
     ]
 
 
+def until_when(request: Approval) -> str:
+    return f"until {request.last_day}" if request.last_day else f"for {DAYS} days"
+
+
 def what_a_yes_covers(request: Approval) -> str:
     """Say which studies a yes would cover, and for how long."""
-    until = f"until {request.last_day}" if request.last_day else f"for {DAYS} days"
+    until = until_when(request)
     if request.once:
         return f"One run of this very study, {until}"
     if request.is_near or request.name:

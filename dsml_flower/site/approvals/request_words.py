@@ -31,6 +31,13 @@ _BY_TIME = "TimeTallies"  # the reply with which every survival model begins
 _MAX_COLUMNS = 20
 _MAX_CHARACTERS = 200  # of what an earlier study was
 _MAX_COHORTS = 3
+_NEAR = "NEAR: usually a no"
+_REFUSED = "would be refused"
+_WHOLE_ROWS = "WHOLE ROWS"
+_OWN_FIGURES = "your own figures"
+_MAY_BE_NEAR = "may be near"
+_MAY_BE_REFUSED = "may be refused"
+NOTES_BY_WEIGHT = (_NEAR, _REFUSED, _WHOLE_ROWS, _OWN_FIGURES, _MAY_BE_NEAR, _MAY_BE_REFUSED, "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +47,8 @@ class Assessment:
     patients: int | None = None  # None if the table could not be read for the study
     fewer_than: int | None = None  # all that is told of that number, if it is a small one
     near: tuple[NearStudy, ...] = ()  # those of a near request, or else those that it is near by this site's rows
+    near_runs: tuple[str, ...] = ()  # of all that its rehearsal came near
+    near_in_plan: tuple[str, ...] = ()  # the names of those among them that are analyses of its own plan
     unmatched: bool = False  # the patients of a new export cannot be matched to those that the site remembers
     problems: tuple[str, ...] = ()  # for which the site would refuse it, whatever the others hold
     doubt: str = ""  # why the site's own rows do not suffice, if only the total can decide
@@ -55,36 +64,40 @@ def in_brief(request: Approval, assessment: Assessment, others: Sequence[Approva
         patients = f"It uses {counted(assessment.patients, 'patient')} of yours."
     return {
         "Your patients": patients,
-        **_nearness(request, assessment),
-        "Your site alone": _learnt_alone(request, assessment),
-        "Reasons for a no": "\n".join(_objections(request, assessment))
+        **nearness_in_words(request, assessment),
+        "Your site alone": learnt_alone(request, assessment),
+        "Reasons for a no": "\n".join(objections(request, assessment))
         or "None. On your patients, your rules allow it.",
-        "Purpose": f"{quoted_phrase(scope.purpose, 500)}, asked by {quoted(request.proposal.asker)} on "
-        f"{request.history[0].time[:10]}",
+        "Purpose": purpose_in_words(request),
         "Study": "; ".join([title_of(request), *settings_in_words(scope.rows)]) + ".",
         "Columns": f"{listed(scope.columns, _MAX_COLUMNS) or 'none'}, of the table {quoted(scope.table or 'data')}",
-        "Sites": _sites(request, others),
+        "Sites": sites_in_words(request, others),
         "A yes covers": " ".join([f"{what_a_yes_covers(request)}.", *_also_covered(request)]),
     }
+
+
+def purpose_in_words(request: Approval) -> str:
+    purpose = quoted_phrase(request.scope.purpose, 500)
+    return f"{purpose}, asked by {quoted(request.proposal.asker)} on {request.history[0].time[:10]}"
 
 
 def what_to_note(request: Approval, assessment: Assessment) -> str:
     """The weightiest point, in a few words, for a list of requests."""
     scope = request.scope
     if request.is_near:
-        return "NEAR: usually a no"
+        return _NEAR
     if assessment.problems:
-        return "would be refused"
+        return _REFUSED
     if "rows" in scope.in_the_clear:
-        return "WHOLE ROWS"
+        return _WHOLE_ROWS
     if scope.own_results or not scope.masked or len(scope.fellows) == 2:
-        return "your own figures"
-    if assessment.near or assessment.unmatched:
-        return "may be near"
-    return "may be refused" if assessment.doubt else ""
+        return _OWN_FIGURES
+    if assessment.near or assessment.near_in_plan or assessment.unmatched:
+        return _MAY_BE_NEAR
+    return _MAY_BE_REFUSED if assessment.doubt else ""
 
 
-def _nearness(request: Approval, assessment: Assessment) -> dict[str, str]:
+def nearness_in_words(request: Approval, assessment: Assessment) -> dict[str, str]:
     """Return the headings on the earlier studies that the request comes near."""
     if assessment.near:
         nearest, *others = assessment.near
@@ -154,7 +167,7 @@ def _beyond(scope: Scope, other: Scope) -> Iterator[str]:
         yield sites_named(sites)
 
 
-def _learnt_alone(request: Approval, assessment: Assessment) -> str:
+def learnt_alone(request: Approval, assessment: Assessment) -> str:
     """Say what the coordinator would learn about this site by itself."""
     scope = request.scope
     size = "its size"
@@ -183,7 +196,7 @@ def _learnt_alone(request: Approval, assessment: Assessment) -> str:
     return sentence
 
 
-def _objections(request: Approval, assessment: Assessment) -> Iterator[str]:
+def objections(request: Approval, assessment: Assessment) -> Iterator[str]:
     """Yield each reason that the operator could have to say no."""
     scope = request.scope
     if request.is_near:
@@ -191,7 +204,7 @@ def _objections(request: Approval, assessment: Assessment) -> Iterator[str]:
             "The usual answer is NO. From the results together, the analyst could work out the values of a few "
             "patients, here or at another site."
         )
-    elif assessment.near:
+    elif assessment.near or assessment.near_in_plan:
         yield (
             "It could single out a few of your patients. Unless the other sites' patients hide them, it is stopped "
             "even after this yes, and you are asked again."
@@ -242,7 +255,7 @@ def title_of(request: Approval) -> str:
             study += f", by {quoted(str(settings['by']))}"
         return study
     if strategy == "evaluate":
-        study = "A test of a saved model"
+        study = "A test of a model" if request.model_of else "A test of a saved model"
     elif strategy == "newton":
         study = f"A {_kind_of_regression(settings.get('family'))} regression"
     else:
@@ -253,7 +266,7 @@ def title_of(request: Approval) -> str:
     return study
 
 
-def _sites(request: Approval, others: Sequence[Approval]) -> str:
+def sites_in_words(request: Approval, others: Sequence[Approval]) -> str:
     fellows = request.scope.fellows
     known = {fellow for other in ever_approved(request, others) for fellow in other.scope.fellows}
     names = listed((fellow.name for fellow in fellows), 10)

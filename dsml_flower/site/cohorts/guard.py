@@ -59,6 +59,11 @@ def require_remembered(request: Request, rows: "Rows") -> None:
     _require_judged(_stages_needed(request, rows), rows)
 
 
+def remember_rows(rows: "Rows") -> None:
+    """Judge and remember just the study's rows, for a rehearsal that stopped before it came to them."""
+    _require_judged([ROWS], rows)
+
+
 def _require_judged(stages: list[str], rows: "Rows") -> None:
     memory = memory_of(rows)
     if memory is None or not stages:
