@@ -11,10 +11,12 @@ from datetime import UTC, datetime
 from dsml_flower.engines.consortium.protocol import Presence
 from dsml_flower.engines.consortium.register import Invited, Register
 from dsml_flower.engines.consortium.tickets import Ticket
+from dsml_flower.methods.regression.random_effects.census import FEWEST_GROUPS
 from dsml_flower.protocol.messages import Fellow, Proposal
 from dsml_flower.site.approvals.reply_names import name_of
 from dsml_flower.site.site_file import DEFAULT_TABLE
 from dsml_flower.study.analysis import Analysis
+from dsml_flower.study.settings import FIT
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, nearest, quoted, sites_named
@@ -45,6 +47,12 @@ class Drafter:
         self.ticket = ticket
         self.absent: dict[str, str] = {}  # The sites that the caller has given up, each with the cause.
         self.notes: list[Notice] = []  # Why each other site of the consortium was not asked.
+
+    def for_analysis(self, analysis: Analysis) -> "Drafter":
+        """Return a drafter of another analysis, which has given up the same sites."""
+        drafter = Drafter(analysis, self.register, self.ticket)
+        drafter.absent = dict(self.absent)
+        return drafter
 
     def sites(self) -> tuple[list[str], dict[str, Presence]]:
         """Return the names of the study's sites, and the latest presence of each that has called."""
@@ -130,6 +138,7 @@ class Drafter:
                 f"The policy of {sites_named(need_more_sites)} (min-sites-in-total) lets a sum leave only masked among "
                 f"{n_needed} sites, and the study has {len(names)}. Add sites, or ask the operators."
             )
+        self._require_enough_sites(len(names))
         refuse_rows = [name for name in names if not presences[name].allow_rows]
         needs = self.analysis.needs()
         if not needs.replies:
@@ -144,3 +153,15 @@ class Drafter:
                 "with dsvm or ensemble-svm."
             )
         self.study.check_recode_sites([*names, *self.absent])
+
+    def _require_enough_sites(self, n_sites: int) -> None:
+        if self.study.masked and n_sites < 2:
+            raise InputError("⟦masked=True⟧ needs two sites or more. Add sites, or go without it.")
+        if self.study.cv == "sites" and n_sites < 2:
+            raise InputError("⟦cv=sites⟧ needs two sites or more. Use ⟦cv=5⟧.")
+        has_random_sites = self.study.analysis == FIT and self.study.column_options().formulas().has_random_sites
+        if has_random_sites and n_sites < FEWEST_GROUPS:
+            raise InputError(
+                f"A random effect of the site needs at least {FEWEST_GROUPS} sites, and the study has {n_sites}. Use "
+                "⟦site_intercepts=True⟧."
+            )

@@ -5,8 +5,10 @@ A study is *near* an earlier one if their patients differ by so few that subtrac
 Its *nearness* is the text with which the sites refused it for that reason.
 """
 
+import hashlib
 import secrets
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,7 +29,7 @@ class OpenRequest:
     """A request for approval. It lasts until its study starts, so the same command asks under the same ID next week."""
 
     id: str
-    study: str  # its digest
+    study: str  # its digest, or one of those of a plan's analyses
     purpose: str
     asker: str
     sites: tuple[str, ...]
@@ -49,11 +51,12 @@ class OpenRequests:
                 requests.append(read_record(OpenRequest, path, "an open request"))
         return sorted(requests, key=lambda request: request.asked)
 
-    def request_for(self, header: Header, nearness: str = "") -> OpenRequest:
-        """Return the open request for this study, which is made if there is none."""
-        study = digest_of_study(header)
-        proposal = header.proposal
-        nearness = self._lasting_nearness(study, nearness)
+    def request_for(self, headers: Sequence[Header], nearness: str) -> OpenRequest:
+        """Return the open request for a study, or for a plan's analyses. It is made if there is none."""
+        digests = sorted(map(digest_of_study, headers))
+        study = digests[0] if len(digests) == 1 else hashlib.sha256(" ".join(digests).encode()).hexdigest()
+        proposal = headers[0].proposal
+        sites = {fellow.name for header in headers for fellow in header.proposal.fellows}
         for request in self.all():
             if request.study == study and (request.nearness or not nearness):
                 return request
@@ -62,23 +65,24 @@ class OpenRequests:
             study=study,
             purpose=proposal.purpose,
             asker=proposal.asker,
-            sites=tuple(fellow.name for fellow in proposal.fellows),
+            sites=tuple(sorted(sites)),
             asked=datetime.now(UTC),
             nearness=nearness,
         )
         write_atomically({self.folder / f"{request.id}.json": record_bytes(request)})
         return request
 
-    def _lasting_nearness(self, study: str, nearness: str) -> str:
-        """Store and return the sites' refusal of a study as near, or return the one that was stored before.
+    def note_nearness(self, header: Header, refusal: str) -> None:
+        """Store the sites' refusal of a study as near. They remember that after its request has gone, so this must."""
+        write_atomically({self._nearness_file(header): refusal.encode(errors="backslashreplace")})
 
-        The sites remember that a study is near after its request has gone, so their refusal is kept as long.
-        """
-        path = self.folder / "near" / f"{study}.txt"
-        if nearness:
-            write_atomically({path: nearness.encode(errors="backslashreplace")})
-            return nearness
+    def nearness_of(self, header: Header) -> str:
+        """Return the refusal that was stored for a study, or nothing."""
+        path = self._nearness_file(header)
         return path.read_text("utf-8", errors="replace") if path.exists() else ""
+
+    def _nearness_file(self, header: Header) -> Path:
+        return self.folder / "near" / f"{digest_of_study(header)}.txt"
 
     def close(self, id: str) -> None:
         (self.folder / f"{id}.json").unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Proposing a study to its sites, and waiting until each has said yes.
+"""Proposing a study or a plan to its sites, and waiting until each has said yes.
 
 A *presence* is what a site says of itself every few seconds: its tables, its limits and its decisions.
 Its *revision* changes when the operator decides or edits site.toml, so a site that said "pending" is then asked again.
@@ -12,22 +12,19 @@ from enum import Enum
 from typing import NamedTuple
 
 from dsml_flower.engines.consortium import protocol
-from dsml_flower.engines.consortium.drafting import Drafter
 from dsml_flower.engines.consortium.line import Line
 from dsml_flower.engines.consortium.open_requests import OpenRequests
+from dsml_flower.engines.consortium.petition import Draft, Petition, nearness_of, proposing
 from dsml_flower.engines.consortium.protocol import Presence
 from dsml_flower.engines.consortium.relay import opened, parcel_of
 from dsml_flower.engines.consortium.tickets import Place
 from dsml_flower.engines.grid.nodes import cause_of
 from dsml_flower.protocol import wire
-from dsml_flower.protocol.messages import QUERY, Proposal
+from dsml_flower.protocol.messages import QUERY
 from dsml_flower.protocol.roster import SitesFailed, unusable
-from dsml_flower.protocol.study_messages import Propose, Standing
-from dsml_flower.study.analysis import Analysis
-from dsml_flower.study.course import first_header
+from dsml_flower.protocol.study_messages import Standing
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.log import log, log_reported
-from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import printable, quoted, sites_named
 
 _GATHER_FAILURES_SECONDS = 1  # A first failure waits so long for the sites that have not yet answered.
@@ -44,39 +41,31 @@ class _Wait(Enum):
     FOR_SAME_RELEASE = "waiting for {}"
 
 
-class Approved(NamedTuple):
-    proposal: Proposal
-    absent: dict[str, str]  # the cause, by name
-    notes: list[Notice]
-
-
 class _Asked(NamedTuple):
     """The latest proposal sent to a site, the site's revision at the time, and the message's ID."""
 
-    proposal: Proposal
+    drafts: list[Draft]
     revision: str
     id: str
 
 
 class Proposer:
-    """Proposes a study to its sites, and follows their answers until all have approved."""
+    """Proposes a petition's studies to their sites, and follows their answers until all have approved."""
 
-    def __init__(self, analysis: Analysis, line: Line, place: Place, nearness: str = "") -> None:
-        """`nearness` is the sites' refusal of a run of this study, for coming near an earlier one."""
-        self.study = analysis.study
+    def __init__(self, petition: Petition, line: Line, place: Place) -> None:
+        self.petition = petition
         self.line = line
         self.place = place
         self.register = line.register
         self._asked: dict[str, _Asked] = {}
         self._answers: dict[str, Standing | str] = {}  # By site: how the request stands, or why that is unknown.
-        self._drafter = Drafter(analysis, self.register, place.ticket)
         self._requests = OpenRequests(self.register)
-        self._proposed: Proposal | None = None
+        self._proposed: list[Draft] = []
         self._id = ""  # of the request for what was last proposed
-        self._nearness = nearness
+        self._nearness = ""
         self._has_told_nearness = False
 
-    def approved(self) -> Approved:
+    def approved(self) -> list[Draft]:
         """Wait until every site has approved, and return what they approved.
 
         Under `min_sites` the study goes on without the sites that fail, which makes it a new request to the others.
@@ -84,69 +73,69 @@ class Proposer:
         self.line.receive(0)  # This opens the port, if no process holds it.
         began = time.monotonic()
         while True:
-            names, presences = self._drafter.sites()
-            proposal = self._current_proposal(names, presences)
-            waits = self._pursue_all(names, proposal, presences)
-            if proposal and not waits:
+            names, presences = self.petition.sites()
+            drafts = self._current_drafts(names, presences)
+            waits = self._pursue_all(names, drafts, presences)
+            if drafts and not waits:
                 self._requests.close(self._id)
-                return Approved(proposal, self._drafter.absent, self._drafter.notes)
+                return drafts
 
             some_unheard = any(name not in self._answers for name in waits)
-            allowed_seconds = self.study.wait
+            allowed_seconds = self.petition.wait
             if some_unheard:  # However short the wait, a site has a moment to connect and to say how it stands.
                 allowed_seconds = max(allowed_seconds, protocol.BEAT_SECONDS)
             is_late = time.monotonic() - began > allowed_seconds
             causes = self._failures(waits, is_late)
             if not causes:
                 self._tell_nearness_once()
-                self.place.tell(self._progress_line(waits, proposal), names)
+                self.place.tell(self._progress_line(waits, drafts), names)
                 self._listen()
             elif some_unheard and not is_late and time.monotonic() - began < _GATHER_FAILURES_SECONDS:
                 self._listen()  # The others may fail too, and one error should tell of all.
             else:
-                self._go_on_without(causes, len(names))
+                self._go_on_without(causes)
                 began = time.monotonic()
 
-    def _current_proposal(self, names: list[str], presences: Mapping[str, Presence]) -> Proposal | None:
-        """Return the proposal for these sites, and keep a request open for it. Return None until all have joined."""
-        proposal = None
+    def _current_drafts(self, names: list[str], presences: Mapping[str, Presence]) -> list[Draft]:
+        """Return what these sites are to approve, and keep a request open for it. It is empty until all have joined."""
+        drafts = []
         if all(name in presences for name in names):
-            proposal = self._drafter.proposal(names, presences)
-            if proposal != self._proposed:
-                self._open_request(proposal)
+            drafts = self.petition.drafts(presences)
+            if drafts != self._proposed:
+                self._open_request(drafts)
         if self._requests.is_withdrawn(self._id):
             raise RunError(f"Request {self._id} was withdrawn. Running this command again makes a new one.")
-        return proposal
+        return drafts
 
-    def _go_on_without(self, causes: dict[str, str], n_sites: int) -> None:
+    def _go_on_without(self, causes: dict[str, str]) -> None:
         """Drop the sites that have failed, or raise if too few would remain."""
         self.register.require_writable()  # or the sites would get the blame
-        if n_sites - len(causes) < (self.study.min_sites or n_sites):
+        if not self.petition.can_do_without(causes):
             raise self._error(causes)
         for name, cause in causes.items():
             log_reported(f"Going on without site {quoted(name)}: {cause}")
-        self._drafter.absent |= causes
+        self.petition.go_on_without(causes)
 
-    def _progress_line(self, waits: Mapping[str, _Wait], proposal: Proposal | None) -> str:
+    def _progress_line(self, waits: Mapping[str, _Wait], drafts: list[Draft]) -> str:
         sites_by_wait: dict[_Wait, list[str]] = {}
         for site, wait in waits.items():
             sites_by_wait.setdefault(wait, []).append(site)
         text = "; ".join(wait.value.format(sites_named(sites)) for wait, sites in sites_by_wait.items())
-        if proposal:
+        if drafts:
             text += f" (ID {self._id})"
         return text[0].upper() + text[1:]
 
-    def _open_request(self, proposal: Proposal) -> None:
-        """Find or make the proposal's request. One from an earlier command keeps its ID and its nearness."""
-        request = self._requests.request_for(first_header(self.study, proposal), self._nearness)
-        self._proposed = proposal
+    def _open_request(self, drafts: list[Draft]) -> None:
+        """Find or make the request for these drafts. One from an earlier command keeps its ID and its nearness."""
+        request = self._requests.request_for([draft.header for draft in drafts], nearness_of(drafts))
+        self._proposed = drafts
         self._id = request.id
         self._nearness = request.nearness
 
     def _tell_nearness_once(self) -> None:
         """Warn that the study is near an earlier one, but not while the sites may yet answer that it is approved."""
         is_pending = any(_has_state(answer, "pending") for answer in self._answers.values())
-        if self._nearness and self.study.wait and is_pending and not self._has_told_nearness:
+        if self._nearness and self.petition.wait and is_pending and not self._has_told_nearness:
             log.warning("%s", self._why_asked_again())
             self._has_told_nearness = True
 
@@ -165,21 +154,19 @@ class Proposer:
             return RunError(f"The study comes near an earlier one, as the warning says.\n{failure.text}")
         return RunError(f"{self._why_asked_again()}\n{failure.text}")
 
-    def _pursue_all(
-        self, names: list[str], proposal: Proposal | None, presences: Mapping[str, Presence]
-    ) -> dict[str, _Wait]:
+    def _pursue_all(self, names: list[str], drafts: list[Draft], presences: Mapping[str, Presence]) -> dict[str, _Wait]:
         """Return what each site is waited for, having asked those that need asking."""
         waits = {}
         for name in names:
             if name not in presences:
                 waits[name] = _Wait.TO_JOIN
-            elif proposal is not None:
-                wait = self._pursue(name, proposal, presences[name])
+            elif drafts:
+                wait = self._pursue(name, drafts, presences[name])
                 if wait is not None:
                     waits[name] = wait
         return waits
 
-    def _pursue(self, site: str, proposal: Proposal, presence: Presence) -> _Wait | None:
+    def _pursue(self, site: str, drafts: list[Draft], presence: Presence) -> _Wait | None:
         """Ask a site, if it has not been asked this or may have changed its mind. Return what it is waited for."""
         is_online = self.register.is_online(site)
         if is_online and presence.release != protocol.release():
@@ -189,11 +176,11 @@ class Proposer:
             )
             return _Wait.FOR_SAME_RELEASE
         asked = self._asked.get(site)
-        if asked is None or asked.proposal != proposal:
-            self._ask(site, proposal, presence.revision)
+        if asked is None or asked.drafts != drafts:
+            self._ask(site, drafts, presence.revision)
             self._answers.pop(site, None)
         elif _has_state(self._answers.get(site), "pending") and asked.revision != presence.revision:
-            self._ask(site, proposal, presence.revision)
+            self._ask(site, drafts, presence.revision)
         answer = self._answers.get(site)
         if answer is None:
             return _Wait.TO_READ if is_online else _Wait.TO_CONNECT
@@ -201,14 +188,13 @@ class Proposer:
             return None
         return _Wait.FOR_APPROVAL
 
-    def _ask(self, site: str, proposal: Proposal, revision: str) -> None:
-        request = Propose(id=self._id, near=bool(self._nearness))
-        content = wire.encode_requests({site: (request, first_header(self.study, proposal))})[site]
+    def _ask(self, site: str, drafts: list[Draft], revision: str) -> None:
+        content = wire.encode_requests({site: proposing(drafts, site, self._id)})[site]
         parcel = parcel_of(content, QUERY, site, self.line.run)
         # The proposal goes on disk too, since a site that looks online may have just gone.
         message_id = self._requests.leave_for(site, self._id, parcel.body)
         self.line.send(parcel._replace(id=message_id))
-        self._asked[site] = _Asked(proposal, revision, message_id)
+        self._asked[site] = _Asked(drafts, revision, message_id)
 
     def _listen(self) -> None:
         """Wait a moment for an answer, and record all that have come."""
@@ -245,7 +231,7 @@ class Proposer:
         cause = self.register.why_stopped(site)
         if cause:
             return f"{cause}. Tell its operator, and run this command again."
-        within = f"within {self.study.wait:g} s (⟦wait⟧)"
+        within = f"within {self.petition.wait:g} s (⟦wait⟧)"
         if wait is _Wait.TO_JOIN:
             return f"it did not join {within}. Leave it out with ⟦expected_sites⟧, or send it a new invitation."
         if self.register.is_online(site):

@@ -43,8 +43,16 @@ class RelayGrid(TripGrid):
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         """Make one trip. A site that the carrier says nothing of has no reply in the list."""
         messages = list(messages)
-        parcels = [_parcel(message, self.names[message.metadata.dst_node_id], self.run.run_id) for message in messages]
-        outcomes = self._carry(parcels, timeout)
+        parcels = self.parcels_of(messages)
+        return self.replies_to(messages, parcels, self._carry(parcels, timeout))
+
+    def parcels_of(self, messages: list[Message]) -> list[Parcel]:
+        return [_parcel(message, self.names[message.metadata.dst_node_id], self.run.run_id) for message in messages]
+
+    def replies_to(
+        self, messages: list[Message], parcels: list[Parcel], outcomes: Mapping[str, bytes | str]
+    ) -> list[Message]:
+        """Return the replies, given what a carrier made of the messages' parcels."""
         replies = []
         for message, parcel in zip(messages, parcels, strict=True):
             if parcel.id in outcomes:

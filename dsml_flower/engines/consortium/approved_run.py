@@ -1,0 +1,68 @@
+"""Running one approved study at a consortium's sites, alone or as an analysis of a plan, and sharing its report."""
+
+from dataclasses import replace
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from dsml_flower.engines.consortium.petition import Draft
+from dsml_flower.engines.consortium.relay import RelayGrid
+from dsml_flower.engines.grid.nodes import pair_up
+from dsml_flower.engines.grid.running import run_on_grid
+from dsml_flower.protocol import wire
+from dsml_flower.protocol.messages import QUERY, Header
+from dsml_flower.protocol.study_messages import Close
+from dsml_flower.report.contents import Report
+from dsml_flower.report.participation import Absentee
+from dsml_flower.report.sharing import shared_with
+from dsml_flower.study.analysis import Analysis
+from dsml_flower.study.results import Results
+from dsml_flower.study.settings import FIT
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.notices import Notice
+from dsml_flower.support.text import sites_named
+
+TRIP_SECONDS = 3600
+CLOSING_SECONDS = 30
+
+
+class RefusedAsNear(RunError):
+    """The study's patients differ by only a few from an earlier one's, so it becomes a new request."""
+
+
+def run_approved(analysis: Analysis, draft: Draft, relay: RelayGrid, grid: Grid) -> Results:
+    """Run the study, and send each site the report. `grid` is the `relay`, or one that shares its trips."""
+    study = analysis.study
+    proposal = draft.header.proposal
+    analysis = analysis.having(masked=proposal.masked, timeout=study.timeout or TRIP_SECONDS)
+    try:
+        results = run_on_grid(grid, analysis, relay.names, proposal)
+    except RunError as failure:
+        if relay.last_errors == {wire.ErrorCode.NEAR}:
+            raise RefusedAsNear(failure.text) from None
+        raise
+    drafter = draft.item.drafter
+    report = results._contents
+    report.run = str(relay.run.run_id)
+    report.notes[:0] = drafter.notes
+    report.absent += [Absentee(name=name, cause=cause) for name, cause in sorted(drafter.absent.items())]
+    _share(report, grid, relay.names, draft.header, has_model=study.analysis == FIT)
+    return results
+
+
+def _share(report: Report, grid: Grid, names: dict[int, str], header: Header, has_model: bool) -> None:
+    """Send each site its copy of the report. The study stands even if this fails, and the report notes it."""
+    nodes = {site: node for node, site in names.items()}
+    participants = [site.name for site in report.sites]
+    messages = []
+    for site in participants:
+        shared = replace(shared_with(report, site), settings=header.proposal.settings)
+        content = wire.encode_requests({site: (Close(report=shared), header)})[site]
+        messages.append(Message(content, nodes[site], QUERY))
+    replies = pair_up(messages, grid.send_and_receive(messages, timeout=CLOSING_SECONDS))
+    missed = [site for site, reply in zip(participants, replies, strict=True) if reply is None or reply.has_error()]
+    if missed:
+        note = f"The report did not reach {sites_named(missed)}."
+        if has_model:
+            note += " The model did."
+        report.notes.append(Notice.about(missed, note))
