@@ -171,8 +171,8 @@ class _Rounds:
     def _replace(self, name: str, fault: Fault) -> bool:
         """Put a linear regression in the place of a fit whose label is a measurement. Return whether that was done."""
         entry = self._unfinished[name]
-        if entry.model_of is not None and entry.model_of.name in self._replaced:
-            fit = self._unfinished[entry.model_of.name]
+        if entry.model_of is not None:
+            fit = self._unfinished.get(entry.model_of.name, entry.model_of)
             self._unfinished[name] = replace(entry, model_of=fit)
             return fit != entry.model_of
         replacement = replacement_for(entry.study, fault) if isinstance(fault, InputError) else None
