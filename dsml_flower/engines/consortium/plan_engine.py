@@ -93,7 +93,8 @@ class _Rounds:
         self._shared = PlanLine(line)
         self._place = place
         self._drafts: dict[str, Draft] = {}  # of the present round
-        self._runs: dict[str, int] = {}  # that have had their first look
+        self._sound: set[str] = set()  # those that have passed a first look
+        self._runs: dict[str, int] = {}  # in which they had it, and will go on
         self._replaced: dict[str, Notice] = {}  # the warning on each entry that was
         self._put_off: set[str] = set()  # in the present round
         self._refusals: set[tuple[str, str]] = set()  # each name and text for which an analysis has been put off
@@ -143,9 +144,11 @@ class _Rounds:
         """Raise if any analysis has a fault. Return False if one was replaced, so that it must be proposed anew."""
         looks = []
         for name, draft in self._drafts.items():
-            if self._can_be_looked_at(draft):
-                looks.append(Look(draft, self._runs.setdefault(name, secrets.randbits(63))))
+            if name not in self._sound and self._can_be_looked_at(draft):
+                self._runs[name] = secrets.randbits(63)
+                looks.append(Look(draft, self._runs[name]))
         faults = faults_in_names(looks, self._shared) if looks else {}
+        self._sound |= {look.draft.item.name for look in looks}.difference(faults)
         replaced = [name for name, fault in faults.items() if self._replace(name, fault)]
         lasting = {name: fault for name, fault in faults.items() if name not in replaced}
 
@@ -197,7 +200,7 @@ class _Rounds:
         analysis = as_proposed(entry, analysis)
         if lacks_its_model(draft.item):
             draft = self._with_its_model(draft, analysis)
-        relay = self._shared.grid_of(draft.sites, self._runs.pop(entry.name, None) or secrets.randbits(63))
+        relay = self._shared.grid_of(draft.sites, self._runs.pop(entry.name, secrets.randbits(63)))
         try:
             return run_approved(analysis, draft, relay, share(relay))
         except RefusedAsNear as refusal:

@@ -29,7 +29,9 @@ from dsml_flower.site.approvals.request_words import (
     what_to_note,
 )
 from dsml_flower.site.approvals.scope import is_set
+from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted, listed, quoted, sites_named
+from dsml_flower.tables.formula.source import parse_condition
 from dsml_flower.tables.names import column_key
 
 Assessments = Mapping[str, Assessment]
@@ -97,8 +99,27 @@ def columns_of(plan: Approval) -> list[str]:
 
 
 def _shared_settings(analyses: Sequence[Approval]) -> dict[str, Any]:
+    """Return the settings that all have, with any condition that each has or narrows."""
     first, *others = (analysis.scope.rows for analysis in analyses)
-    return {name: value for name, value in first.items() if all(rows.get(name) == value for rows in others)}
+    shared = {name: value for name, value in first.items() if all(rows.get(name) == value for rows in others)}
+    conditions = [str(rows.get("where", "")) for rows in (first, *others)]
+    widest = min(conditions, key=len)
+    if widest and all(condition == widest or _narrowing(condition, widest) for condition in conditions):
+        return {"where": widest} | shared
+    return shared
+
+
+def _narrowing(condition: str, wider: str) -> str | None:
+    """Return what a condition adds to a wider one, if it is just the two together."""
+    opening = f"({wider}) and ("
+    if not (condition.startswith(opening) and condition.endswith(")")):
+        return None
+    added = condition[len(opening) : -1]
+    try:
+        parse_condition(added)  # It fails for `a) or (b`, which would add rows.
+    except InputError:
+        return None
+    return added
 
 
 def _sentence(phrases: Sequence[str]) -> str:
@@ -168,6 +189,8 @@ def _line_of(analysis: Approval, plan: Approval, shared: Mapping[str, Any], asse
         is_all = len(scope.columns) == len(columns_of(plan))
         phrases.append("on all these columns" if is_all else f"on {listed(scope.columns, _MAX_COLUMNS) or 'none'}")
     own = {name: value for name, value in scope.rows.items() if name not in (*shared, *OUTCOME_SETTINGS)}
+    if "where" in shared and scope.rows["where"] != shared["where"]:
+        own["where"] = _narrowing(scope.rows["where"], shared["where"])
     if "required" in shared:  # The cohort has no gap in any analysis's columns.
         own.pop("complete_cases", None)
     phrases += settings_in_words(own)

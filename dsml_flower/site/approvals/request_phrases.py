@@ -41,7 +41,6 @@ _SETTINGS = {
     "levels": "the categories {}",
     "merge_levels": "spellings merged in {}",
     "distinct_levels": "spellings kept apart in {}",
-    "required": "only rows with a value in {}",
     "complete_cases": "only rows with no missing value",
     "impute": "missing values imputed {} times at this site, from models of all sites (no imputed value leaves)",
     "auxiliary": "{} used to impute",

@@ -256,6 +256,8 @@ def title_of(request: Approval) -> str:
         return study
     if strategy == "evaluate":
         study = "A test of a model" if request.model_of else "A test of a saved model"
+    elif strategy == "newton" and request.name and "family" not in settings:
+        study = "A regression"  # A plan's approval holds for a linear one too, if the label is a measurement.
     elif strategy == "newton":
         study = f"A {_kind_of_regression(settings.get('family'))} regression"
     else:

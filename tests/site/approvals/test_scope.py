@@ -1,69 +1,24 @@
 """What one approval covers, whichever release stored it."""
 
 import json
-import shutil
 from dataclasses import dataclass, replace
 
 import pytest
-from kit.hospitals import patients
+from kit.desk import Desk
 from kit.paths import STORED
 
 from dsml_flower.analyses import SITE_HALVES
-from dsml_flower.analyses.catalogue import analysis_of
 from dsml_flower.methods.regression.messages import SiteEstimates, SiteIntercept, SummedDerivatives
-from dsml_flower.protocol.messages import Fellow, Proposal, Reply
-from dsml_flower.site.approvals.reply_names import installed_replies, name_of, replies_named
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.site.approvals.reply_names import installed_replies, replies_named
 from dsml_flower.site.approvals.request_details import in_full
 from dsml_flower.site.approvals.scope import NotApproved
-from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.handlers import load_on_demand
-from dsml_flower.site.site import Call
-from dsml_flower.site.site_file import site_from
 from dsml_flower.study import setting_list
-from dsml_flower.study.course import first_header
 from dsml_flower.study.setting_list import outside_any_scope
-from dsml_flower.study.settings import Study
 from dsml_flower.support.declared_settings import declared_settings, setting
 
-FELLOWS = tuple(Fellow(name, digit * 32) for name, digit in (("bern", "1"), ("leeds", "2"), ("oslo", "3")))
 BASE = {"family": "gaussian", "formula": "age ~ dose + ward + label"}
-
-
-class Desk:
-    """A site's approvals, asked as a coordinator would ask them."""
-
-    def __init__(self, folder, stored=None, auto_approve=False):
-        load_on_demand(SITE_HALVES)
-        patients().to_csv(folder / "oslo.csv", index=False)
-        (folder / "site.toml").write_text('name = "oslo"\nout = "."\n[data]\nfile = "oslo.csv"\n')
-        self.site = replace(site_from(folder / "site.toml", True), settings_that_vary=outside_any_scope())
-        self.approvals, self.fellows = Approvals(folder, auto_approve), FELLOWS
-        if stored:
-            shutil.copytree(stored, self.approvals.folder)
-            self.fellows = self.approvals.all()[0].scope.fellows
-
-    def call(self, purpose="a paper", further=(), **given):
-        analysis = analysis_of(Study().having(purpose=purpose, table="data", **given))
-        study = analysis.study
-        proposal = Proposal(
-            purpose=purpose,
-            table="data",
-            fellows=self.fellows,
-            masked=True,
-            replies=tuple(map(name_of, analysis.replies(True))),
-            settings=study.to_settings() | dict(further),
-        )
-        return Call(self.site, 1, first_header(study, proposal))
-
-    def ask(self, **given):
-        return self.approvals.standing(self.call(**given), ask=True)
-
-    def approve(self, **given):
-        return self.approvals.approve(self.ask(**given).id, False, None)
-
-    def allows(self, **given):
-        decisive = self.approvals.standing(self.call(**given), ask=False)
-        return decisive is not None and decisive.latest.decision == "approved"
 
 
 @pytest.fixture
