@@ -119,7 +119,7 @@ def test_faults_are_found_by_name_before_any_figure_leaves(members):
     sound = '[fit.main]\nformula = "label ~ age"\n'
     rows = '[fit.svm]\nlabel = "label"\nstrategy = "dsvm"\n[fit.pair]\nformula = "label ~ ward"\n'
     shown = run_plan(members, written(members, sound + rows + 'recode = ["rome:ward:a=b"]'), out)
-    assert "[fit.svm]: dsvm sends training rows" in shown.err and "[fit.pair]: recode names 'rome'" in shown.err
+    assert "[fit.svm]: dsvm sends training rows" in shown.err and "[fit.pair]: `recode` names 'rome'" in shown.err
     assert not (members.root / "oslo" / "audit.jsonl").exists()
 
     plan = written(members, sound + '[evaluate.late]\nmodel = "main"\nwhere = "yaer == 2021"')

@@ -51,7 +51,7 @@ def test_a_stored_approval_covers_its_analyses_and_no_mixture_of_them(tmp_path):
         {"by_site": True},
         {"where": MAIN["where"]},
         {"required": ("age", "dose", "label")},
-        {"formula": "age ~ 1"},
+        {"cv": 3},
     ):
         assert not desk.allows(**WEST | changed), changed
 
