@@ -28,7 +28,7 @@ from dsml_flower.site.approvals.request_words import (
     title_of,
     what_to_note,
 )
-from dsml_flower.site.approvals.scope import is_set
+from dsml_flower.site.approvals.scope import Scope, is_set
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted, listed, quoted, sites_named
 from dsml_flower.tables.formula.source import parse_condition
@@ -188,11 +188,7 @@ def _line_of(analysis: Approval, plan: Approval, shared: Mapping[str, Any], asse
     if "describing" in scope.rows or "formula" not in settings:
         is_all = len(scope.columns) == len(columns_of(plan))
         phrases.append("on all these columns" if is_all else f"on {listed(scope.columns, _MAX_COLUMNS) or 'none'}")
-    own = {name: value for name, value in scope.rows.items() if name not in (*shared, *OUTCOME_SETTINGS)}
-    if "where" in shared and scope.rows["where"] != shared["where"]:
-        own["where"] = _narrowing(scope.rows["where"], shared["where"])
-    if "required" in shared:  # The cohort has no gap in any analysis's columns.
-        own.pop("complete_cases", None)
+    own = _own_settings(scope, shared)
     phrases += settings_in_words(own)
     for name, words in _FURTHER_SETTINGS.items():
         if is_set(settings.get(name)):
@@ -207,6 +203,16 @@ def _line_of(analysis: Approval, plan: Approval, shared: Mapping[str, Any], asse
     if scope.own_results:
         sentences.append(f"Of your site alone: {'; '.join(own_results_in_words(analysis))}.")
     return " ".join(sentences)
+
+
+def _own_settings(scope: Scope, shared: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an analysis's fixed settings that neither the cohort nor its title states."""
+    own = {name: value for name, value in scope.rows.items() if name not in (*shared, *OUTCOME_SETTINGS)}
+    if "where" in shared and scope.rows["where"] != shared["where"]:
+        own["where"] = _narrowing(scope.rows["where"], shared["where"])
+    if "required" in shared:  # The cohort has no gap in any analysis's columns.
+        own.pop("complete_cases", None)
+    return own
 
 
 def _approved_before(plan: Approval) -> str:
