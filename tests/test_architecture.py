@@ -114,7 +114,7 @@ def test_no_sentence_below_the_command_line_names_a_flag():
 POLICY_NUMBERS = {"min_rows", "min_group_rows", "max_leverage", "max_hessian_columns_per_row"}
 NAMES_FOR_THEM = {"least", "held_back_min_cell", "min_cell", "min_patients"}
 MAY_COMPARE = {
-    "engines/consortium/request_view.py",  # it words a small number for the site's own operator
+    "engines/consortium/assessing.py",  # it words a small number for the site's own operator
     "tables/rows/splitting.py",  # its `min_patients` is no number of a policy
     "study/rare_lines.py",  # it advises a number of folds after a rule has refused
     "trainers/clusters.py",  # it builds clusters of the size that `MeansOfPatients` asks for, and the gate checks them

@@ -68,6 +68,13 @@ def checked(
 
 
 def _engine_for(plan: Plan) -> Engine:
+    if plan.place.consortium:
+        from dsml_flower.engines.consortium.protocol import require_flower
+
+        require_flower()
+        from dsml_flower.engines.consortium.plan_engine import ConsortiumEngine
+
+        return ConsortiumEngine(plan)
     from dsml_flower.engines.local.plan_engine import LocalEngine
 
     return LocalEngine(plan.place)

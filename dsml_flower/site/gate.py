@@ -233,8 +233,10 @@ class _Visit:
         """
         if not self.site.needs_approval:
             return _Grant()
-        approval, study_folder = grant_for(call)
+        approval, study_folder = grant_for(call, tells_only_names=isinstance(request, Describe) and request.masked)
         self.study_facts["approval"] = approval.id
+        if approval.name:
+            self.study_facts["analysis"] = approval.name
         accepted_near = frozenset[str]()
         if approval.near is not None:
             accepted_near = frozenset(approval.near)
