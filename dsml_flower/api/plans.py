@@ -6,9 +6,11 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from dsml_flower.analyses.plan.course import PlanRun, refusal_of
+from dsml_flower.analyses.plan.course import PlanRun
 from dsml_flower.analyses.plan.engine import Engine
 from dsml_flower.analyses.plan.entries import Plan
+from dsml_flower.analyses.plan.folder import MANUSCRIPT
+from dsml_flower.analyses.plan.problems import refusal_of
 from dsml_flower.analyses.plan.reading import read_plan
 from dsml_flower.analyses.plan.results import PlanResults
 from dsml_flower.analyses.plan.settings import names_of_the_place
@@ -86,12 +88,8 @@ def require_finished(results: PlanResults) -> None:
         return
     n_finished = len(results._reports)
     saved = f"{n_finished} of {len(results._entries)} are saved in {results.folder}" if n_finished else "none is saved"
-    raise RunError(
-        "\n".join(
-            [
-                f"The plan met {counted(len(results._problems), 'problem')}, so no manuscript was written.",
-                *results._problems,
-                f"Of its analyses, {saved}. The same command goes on from there.",
-            ]
-        )
-    )
+    opening = f"The plan met {counted(len(results._problems), 'problem')}, so no manuscript was written."
+    closing = f"Of its analyses, {saved}. The same command goes on from there."
+    if (results.folder / MANUSCRIPT).exists():
+        closing += " Until then, the manuscript and the other folders are those of an earlier run."
+    raise RunError("\n".join([opening, *results._problems, closing]))

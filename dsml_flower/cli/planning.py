@@ -11,7 +11,7 @@ from dsml_flower.analyses.plan.settings import names_of_the_place
 from dsml_flower.cli import flags
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.setting_names import flag_of, settings_as, spelled
-from dsml_flower.support.text import printable
+from dsml_flower.support.text import counted, printable
 
 if TYPE_CHECKING:
     from dsml_flower.analyses.plan.results import PlanResults
@@ -80,7 +80,7 @@ def _show(results: "PlanResults") -> None:
     ran = [name for name in results._reports if name not in results.kept]
     sentences = []
     if ran:
-        sentences.append(f"Ran {', '.join(ran)} in {results.trips:,} trips.")
+        sentences.append(f"Ran {', '.join(ran)} in {counted(results.trips, 'trip')}.")
     if results.kept:
         sentences.append(f"Kept {', '.join(results.kept)} from before.")
     if results.files:
@@ -99,6 +99,7 @@ def _errors_in_the_plans_words() -> Iterator[None]:
         text = error.text
         for name in names_of_the_place():
             text = text.replace(f"⟦{name}⟧", flag_of(name))
+        text = text.replace("⟦verbose=True⟧", flag_of("verbose"))
         with settings_as("toml"):
             kind = InputError if isinstance(error, InputError) else RunError
             raise kind(spelled(text)) from None

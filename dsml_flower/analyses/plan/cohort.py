@@ -79,7 +79,9 @@ def _outcome_columns(study: Study) -> list[str]:
     if study.analysis == DESCRIBE:
         return treatment
     options = study.column_options()
-    return [*filter(None, [study.label]), *options.formulas().outcome_columns(), *options.roles().values(), *treatment]
+    formulas = options.formulas()
+    label = [study.label] if study.label else []
+    return [*label, *formulas.outcome_columns(), *options.roles().values(), *formulas.strata_columns(), *treatment]
 
 
 def _predictors(study: Study) -> list[str]:

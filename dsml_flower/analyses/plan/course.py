@@ -7,11 +7,11 @@ from dsml_flower.analyses.plan.entries import Entry, Plan
 from dsml_flower.analyses.plan.folder import MANUSCRIPT, PlanFolder
 from dsml_flower.analyses.plan.paper import Paper, Part
 from dsml_flower.analyses.plan.printed_names import idle_names
+from dsml_flower.analyses.plan.problems import problems_by_analysis, problems_found_by, refusal_of
 from dsml_flower.analyses.plan.results import PlanResults
 from dsml_flower.report.contents import Report
 from dsml_flower.study.results import Results
-from dsml_flower.study.settings import DESCRIBE
-from dsml_flower.support.errors import InputError
+from dsml_flower.study.settings import DESCRIBE, EVALUATE
 from dsml_flower.support.log import log
 from dsml_flower.support.text import counted, listed, quoted
 
@@ -31,7 +31,7 @@ class PlanRun:
         if self._folder is not None:
             problems += self._folder.problems(self.pending)
         if self.pending:
-            problems += problems_by_analysis(self.pending, engine.check(self.pending))
+            problems += problems_found_by(engine, self.pending)
         if problems:
             raise refusal_of(plan, problems)
 
@@ -89,14 +89,15 @@ class PlanRun:
         first_by_choice: dict[object, tuple[Entry, Report]] = {}
         for entry, report in results._finished():
             study = entry.study
-            if study.cohort is not None or not study.required or _has_further_complete_cases(entry):
+            # An evaluation may leave out a site that is too small to be scored.
+            if not study.required or entry.kind == EVALUATE or _has_further_complete_cases(entry):
                 continue
             first, its_report = first_by_choice.setdefault((study.where, study.required), (entry, report))
-            if report.rows == its_report.rows or (report.validation and report.is_evaluation):
+            if report.rows == its_report.rows:
                 continue
             sizes = f"{first.heading} has {counted(its_report.rows, 'row')}, and {entry.heading} {report.rows:,}."
             was_rerun = (first.name in self._kept) != (entry.name in self._kept)
-            if was_rerun and self._plan.place.consortium and _read_alike(its_report, report) is False:
+            if was_rerun and self._plan.place.consortium and _reading_of(first) == _reading_of(entry):
                 results._problems.append(f"{sizes} The sites' data has changed. Run it all again: --afresh.")
             else:
                 results.warnings.append(
@@ -125,11 +126,10 @@ def _has_further_complete_cases(entry: Entry) -> bool:
     return bool(is_complete) and not all(options.lists("required", name) for name in options.formulas().columns())
 
 
-def _read_alike(first: Report, second: Report) -> bool | None:
-    """Return whether the two found as many rows in the sites' tables, or None if that is not known."""
-    if first.rows_flow is None or second.rows_flow is None or None in (first.rows_flow.read, second.rows_flow.read):
-        return None
-    return first.rows_flow.read == second.rows_flow.read
+def _reading_of(entry: Entry) -> list[object]:
+    """Return the settings by which analyses of one cohort can yet come to other rows."""
+    names = ("missing", "not_missing", "recode", "negative", "weights", "entry")
+    return [getattr(entry.study, name) for name in names]
 
 
 def _warnings_on_names(
@@ -142,17 +142,3 @@ def _warnings_on_names(
             all_levels.setdefault(name, []).extend(values)
         all_sites += [site.name for site in report.sites] + [site.name for site in report.absent]
     return idle_names(plan.names, plan.entries, all_levels, all_sites)
-
-
-def problems_by_analysis(entries: Sequence[Entry], problems: Mapping[str, str]) -> list[str]:
-    """Return each problem once, after the analyses that have it."""
-    headings: dict[str, list[str]] = {}
-    for entry in entries:
-        if entry.name in problems:
-            headings.setdefault(problems[entry.name], []).append(entry.heading)
-    return [f"{', '.join(names)}: {problem}" for problem, names in headings.items()]
-
-
-def refusal_of(plan: Plan, problems: Sequence[str]) -> InputError:
-    opening = f"{plan.path} has {counted(len(problems), 'problem')}, so no site was asked."
-    return InputError("\n".join([opening, *problems]))

@@ -49,7 +49,7 @@ def claim_of(entry: Entry, plan: Path, data: str) -> Record:
         kind=entry.kind,
         settings=digest_of_settings(entry),
         data=data,
-        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
         in_a_consortium=bool(entry.study.consortium),
     )
 

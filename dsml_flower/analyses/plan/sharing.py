@@ -12,7 +12,7 @@ from dsml_flower.analyses.validate.settings import evaluation_settings
 from dsml_flower.families import family_named
 from dsml_flower.methods import catalogue
 from dsml_flower.study.setting_list import all_settings, names_in
-from dsml_flower.study.settings import DESCRIBE, EVALUATE, FIT, Study, settings_of_models
+from dsml_flower.study.settings import DESCRIBE, EVALUATE, FIT, settings_of_models
 from dsml_flower.tables.formula.parsing import parse_formulas
 from dsml_flower.tables.names import column_key
 
@@ -41,6 +41,7 @@ _OPPOSITE_LISTS = {
     "not_missing": "missing",
 }
 _OF_THE_LABEL = ("label", "positive", "negative", "competing")
+_ROLES = ("label", "by", "time", "entry", "exposure", "weights")
 _OF_SURVIVAL = ("entry", "competing", "baseline", "times")
 _OF_CLASSES = ("class_weight", "probability", "threshold")
 _OF_THE_OUTCOME = (*_OF_THE_LABEL, "time", "entry", "exposure")
@@ -144,6 +145,8 @@ def _useless(kind: str, settings: Settings) -> Iterator[str]:
     if not settings.get("time") and kind != EVALUATE:
         yield from _OF_SURVIVAL
     if kind == DESCRIBE:
+        if not settings.get("propensity"):  # Table 1 shows what was observed.
+            yield "impute"
         if not _label_in(settings):
             yield from ("time", "positive")
         return
@@ -165,8 +168,8 @@ def _useless_to_the_family(name: str | None) -> Iterator[str]:
 
 
 def _useless_to_the_method(settings: Settings) -> Iterator[str]:
-    is_a_regression = bool(settings.get("formula") or settings.get("family"))
-    default = catalogue.DEFAULT_FOR_FORMULAS if is_a_regression else Study().strategy_name
+    is_a_regression = any(settings.get(name) for name in ("formula", "family", "impute"))
+    default = catalogue.DEFAULT_FOR_FORMULAS if is_a_regression else catalogue.DEFAULT_FOR_CLASSES
     taken_by_it = catalogue.entry_named(settings.get("strategy") or default).settings
     yield from (name for name in names_in("method") if name not in ("strategy", *taken_by_it))
 
@@ -176,8 +179,9 @@ def _for_its_columns(kind: str, taken: Settings, own: Settings) -> Settings:
     taken = dict(taken)
     settings = taken | own
     formulas = parse_formulas(settings.get("formula"), settings.get("against"))
-    named = [*formulas.columns(), *(settings.get(name) or "" for name in ("label", "by", "time", "entry", "exposure"))]
-    keys = set(map(column_key, named))
+    in_the_model = set(map(column_key, formulas.columns()))
+    named = [*parse_formulas(settings.get("propensity")).columns(), *(settings.get(name) or "" for name in _ROLES)]
+    keys = in_the_model.union(map(column_key, named))
     unwanted = {name: set(map(column_key, own.get(opposite) or ())) for name, opposite in _OPPOSITE_LISTS.items()}
     unwanted["drop"] = keys
     unwanted["auxiliary"] = keys
@@ -188,6 +192,6 @@ def _for_its_columns(kind: str, taken: Settings, own: Settings) -> Settings:
 
     if kind == FIT and settings.get("formula") and not formulas.has_dot:
         taken["reference"] = tuple(entry for entry in taken.get("reference", ()) if _column_of(entry) in keys)
-        if column_key(taken.get("effect", "")) not in keys:
+        if column_key(taken.get("effect", "")) not in in_the_model:
             taken.pop("effect", None)
     return taken

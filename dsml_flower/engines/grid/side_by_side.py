@@ -177,6 +177,9 @@ class _Runner:
             return news
         if isinstance(news, MemoryError):
             return RunError("it ran out of memory. Use fewer columns, folds or imputations.")
+        if isinstance(news, Exception):  # It may be a method's from outside, and must not cost the others.
+            log.error("%s failed with %s.", self.entry.heading, type(news).__name__, exc_info=news)
+            return RunError(f"it failed with {type(news).__name__}. ⟦verbose=True⟧ shows where.")
         raise news
 
     def _run(self, work: Callable[[Share], Results]) -> None:
