@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dsml_flower.analyses.plan.entries import Entry
-from dsml_flower.study.settings import DESCRIBE, Study
+from dsml_flower.study.settings import DESCRIBE, EVALUATE, Study
 from dsml_flower.tables.formula.parsing import parse_formulas
 from dsml_flower.tables.names import column_key
 
@@ -58,6 +58,9 @@ def with_one_cohort(members: Sequence[Member], imputes: bool) -> list[Study]:
         keeps_gaps = study.impute is not None or (imputes and not takes_complete_cases(member.reading))
         required = _each_once([*study.required, *outcomes, *([] if keeps_gaps else predictors)])
         study = replace(study, required=tuple(required), where=_both(study.where, listed_outcomes))
+        if imputes and not keeps_gaps and study.analysis != EVALUATE:  # A site may lack what the others impute.
+            imputed = [name for name in predictors if column_key(name) not in map(column_key, outcomes)]
+            study = replace(study, may_lack=tuple(_each_once([*study.may_lack, *imputed])))
         if study.analysis == DESCRIBE and study.complete_cases and complete_models:
             study = replace(study, complete_cases=None)  # It means the models' complete cases, and not its own.
         studies.append(study)

@@ -13,8 +13,13 @@ from dsml_flower.tables.names import column_key
 def problems_found_by(engine: Engine, entries: Sequence[Entry]) -> list[str]:
     """Check the analyses. One's faulty column stops all through the cohort, so the others are checked without it."""
     problems = engine.check(entries)
-    faulty = _faulty_columns(entries, problems)
-    bystanders = [entry for entry in entries if _is_a_bystander(entry, problems, faulty)]
+    blamed = {entry.name: _first_column_named(entry, problems.get(entry.name, "")) for entry in entries}
+    faulty = [blamed[entry.name] for entry in entries if column_key(blamed[entry.name]) in _own_columns(entry)]
+    bystanders = [
+        entry
+        for entry in entries
+        if blamed[entry.name] in faulty and column_key(blamed[entry.name]) not in _own_columns(entry)
+    ]
     if bystanders:
         problems = {name: text for name, text in problems.items() if name not in [each.name for each in bystanders]}
         problems |= engine.check([_not_requiring(faulty, entry) for entry in bystanders])
@@ -23,27 +28,20 @@ def problems_found_by(engine: Engine, entries: Sequence[Entry]) -> list[str]:
 
 def _own_columns(entry: Entry) -> set[str]:
     """Return the keys of the columns that it names for itself, and not for the cohort's sake."""
-    options = replace(entry.study, required=()).column_options()
-    return {column_key(name) for name in (options.label or "", *(name for _, name in options.used_columns()))}
+    options = replace(entry.study, required=(), may_lack=()).column_options()
+    return {column_key(name) for name in (options.label, *(name for _, name in options.used_columns())) if name}
 
 
-def _faulty_columns(entries: Sequence[Entry], problems: Mapping[str, str]) -> list[str]:
-    """Return the cohort's columns that are named in the problem of an analysis that uses them."""
-    faulty = []
-    for entry in entries:
-        named = [name for name in entry.study.required if quoted(name) in problems.get(entry.name, "")]
-        faulty += [name for name in named if column_key(name) in _own_columns(entry)]
-    return faulty
-
-
-def _is_a_bystander(entry: Entry, problems: Mapping[str, str], faulty: list[str]) -> bool:
-    named = [name for name in faulty if quoted(name) in problems.get(entry.name, "")]
-    return bool(named) and _own_columns(entry).isdisjoint(map(column_key, named))
+def _first_column_named(entry: Entry, problem: str) -> str:
+    """Return the cohort's column that a problem is about, or nothing. Later ones may be only suggestions."""
+    named = [name for name in entry.study.required if quoted(name) in problem]
+    return min(named, key=lambda name: problem.index(quoted(name)), default="")
 
 
 def _not_requiring(columns: list[str], entry: Entry) -> Entry:
     required = tuple(name for name in entry.study.required if name not in columns)
-    return replace(entry, study=replace(entry.study, required=required))
+    may_lack = tuple(name for name in entry.study.may_lack if name in required)
+    return replace(entry, study=replace(entry.study, required=required, may_lack=may_lack))
 
 
 def problems_by_analysis(entries: Sequence[Entry], problems: Mapping[str, str]) -> list[str]:
@@ -52,7 +50,7 @@ def problems_by_analysis(entries: Sequence[Entry], problems: Mapping[str, str]) 
     for entry in entries:
         if entry.name in problems:
             headings.setdefault(problems[entry.name], []).append(entry.heading)
-    return [f"{', '.join(names)}: {problem}" for problem, names in headings.items()]
+    return [f"{', '.join(names)}: {problem}".replace("\n", "\n  ") for problem, names in headings.items()]
 
 
 def refusal_of(plan: Plan, problems: Sequence[str]) -> InputError:

@@ -96,9 +96,13 @@ class _Reader:
             if not is_a_subgroup:  # As `evaluate` does, it takes the rows that the model is for.
                 settings["where"] = fit.entry.study.where
                 is_a_subgroup = fit.is_a_subgroup
-        if table.kind == EVALUATE:
-            settings |= {"family": of_its_model["family"], "time": settings.get("time") or of_its_model.get("time")}
-            settings |= {"competing": settings.get("competing") or of_its_model["competing"]}
+            if not fit.is_a_subgroup or "where" not in own:
+                self._notes.append(
+                    f"{table.heading} scores rows that its model was fitted to, which flatters the model. Give each of "
+                    "the two a ⟦where⟧ of its own, or give the fit ⟦cv=5⟧."
+                )
+        if table.kind == EVALUATE:  # A study checks its settings of survival against its family.
+            settings |= {name: settings.get(name) or of_its_model[name] for name in ("family", "time", "competing")}
         entry = Entry(
             name=table.name, title=table.title, study=self._study(table, settings), model_of=fit and fit.entry
         )

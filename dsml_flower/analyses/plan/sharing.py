@@ -23,6 +23,7 @@ _LISTS = (
     "recode",
     "drop",
     "required",
+    "may_lack",
     "auxiliary",
     "categorical",
     "numeric",

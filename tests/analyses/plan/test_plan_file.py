@@ -93,6 +93,6 @@ def test_a_stored_plan_and_its_record_still_open():
     plan, problems = read_plan(STORED / "plan-1" / "plan.toml", {})
     assert (problems, plan.title, plan.names["sex=F"]) == ([], "A sample", "Female")
     assert [entry.heading for entry in plan.entries] == ["[describe.table1]", "[fit.main]"]
-    records = records_in(STORED / "plan-1" / "out")
+    records = records_in(STORED / "plan-1" / "kept")
     assert as_json(report_in(records["table1"]))["table1"]
-    assert as_json(report_in(records["main"]))["coefficients"][1]["odds_ratio"] == pytest.approx(ODDS, abs=1e-4)
+    assert as_json(report_in(records["main"]))["coefficients"][1]["odds_ratio"] == pytest.approx(1.0838, abs=1e-4)
