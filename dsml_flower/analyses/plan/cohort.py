@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from dsml_flower.analyses.plan.entries import Entry
 from dsml_flower.study.settings import DESCRIBE, EVALUATE, Study
-from dsml_flower.tables.formula.parsing import parse_formulas
 from dsml_flower.tables.names import column_key
 
 
@@ -77,21 +76,21 @@ def _of_the_cohort(members: Sequence[Member], columns: Sequence[list[str]]) -> l
 
 
 def _outcome_columns(study: Study) -> list[str]:
-    """Return the columns that are never imputed."""
-    treatment = parse_formulas(study.propensity).outcome_columns()
-    if study.analysis == DESCRIBE:
-        return treatment
+    """Return the columns that no patient of the cohort may lack."""
     options = study.column_options()
     formulas = options.formulas()
+    treatment = [formulas.score.treatment] if formulas.score else []
+    if study.analysis == DESCRIBE:
+        return treatment
     label = [study.label] if study.label else []
     return [*label, *formulas.outcome_columns(), *options.roles().values(), *formulas.strata_columns(), *treatment]
 
 
 def _predictors(study: Study) -> list[str]:
-    of_the_score = parse_formulas(study.propensity, site_column=study.site_column).columns()
+    formulas = study.column_options().formulas()
     if study.analysis == DESCRIBE:
-        return of_the_score
-    return [*study.column_options().formulas().columns(), *study.columns, *of_the_score]
+        return formulas.score.columns() if formulas.score else []
+    return [*formulas.columns(), *study.columns]
 
 
 def _each_once(columns: Iterable[str]) -> list[str]:

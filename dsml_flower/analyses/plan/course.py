@@ -11,7 +11,7 @@ from dsml_flower.analyses.plan.problems import problems_by_analysis, problems_fo
 from dsml_flower.analyses.plan.results import PlanResults
 from dsml_flower.report.contents import Report
 from dsml_flower.study.results import Results
-from dsml_flower.study.settings import DESCRIBE, EVALUATE
+from dsml_flower.study.settings import EVALUATE
 from dsml_flower.support.log import log
 from dsml_flower.support.text import counted, listed, quoted
 
@@ -122,8 +122,8 @@ class PlanRun:
 def _has_further_complete_cases(entry: Entry) -> bool:
     """Return whether it leaves out rows for gaps in columns that the cohort does not require, as a subgroup may."""
     options = entry.study.column_options()
-    is_complete = options.complete_cases or (entry.kind == DESCRIBE and options.propensity)
-    return bool(is_complete) and not all(options.lists("required", name) for name in options.formulas().columns())
+    needed = options.formulas().columns() if options.complete_cases else options.needed_for_the_score()
+    return not all(options.lists("required", name) for name in needed)
 
 
 def _reading_of(entry: Entry) -> list[object]:

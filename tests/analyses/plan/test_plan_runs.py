@@ -69,9 +69,18 @@ def test_under_the_kits_policy_the_memories_accept_it_and_it_equals_each_run_alo
     assert command("fit", "--study", "out/main/study.toml", "--out", "alone").status == 0
     assert report_of(tmp_path / "alone")["coefficients"] == reports["main"]["coefficients"]
 
-    # The memories hold the plan's cohort, from which this model's own complete cases differ by two patients.
-    near = command("fit", "--study", "out/main/study.toml", "--required", "bmi", "--out", "near")
-    assert near.status == 1 and "fewer than 5" in near.err
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sites_in_total", [3, 1])
+def test_the_sites_judge_each_analysis_against_those_beside_it(rows, tmp_path, monkeypatch, sites_in_total):
+    """Unchecked, the second is two patients short of the first. The third still runs."""
+    monkeypatch.setattr(LocalEngine, "check", lambda self, entries: {})
+    policy = tmp_path / "site.toml"
+    policy.write_text(POLICY.read_text().replace("min-sites-in-total = 3", f"min-sites-in-total = {sites_in_total}"))
+    analyses = '[fit.one]\n[fit.near]\nwhere = "!is.na(readmitted)"\n[fit.other]\nformula = "died ~ arm"'
+    path = write_plan(tmp_path, SHARED + 'formula = "died ~ age"\n' + analyses)
+    with pytest.raises(RunError, match=r"(?s)\[fit.near\]: .*single out.*2 of 3 are saved"):
+        run_plan(path, out="out", policy=policy, masked=True, audit="audit")
 
 
 @pytest.mark.slow
@@ -120,6 +129,7 @@ def test_what_the_data_or_the_policy_would_stop_is_found_before_anything_is_writ
     assert not (tmp_path / "out").exists() and not (tmp_path / "audit").exists()
 
 
+@pytest.mark.slow
 def test_check_stops_before_the_run_and_finds_names_of_nothing(rows, tmp_path):
     names = '[names]\nbmi = "BMI"\nbim = "BMI"\n"arm=drug" = "Drug"\n"arm=drugs" = "Drug"\n"site=olso" = "Oslo"'
     write_plan(tmp_path, TWO_FITS + names)
@@ -161,6 +171,7 @@ def test_it_goes_on_from_where_it_stopped_and_runs_only_what_has_changed(rows, t
     assert changed.kept == [] and "have changed" in changed.notes[0]
 
 
+@pytest.mark.slow
 def test_other_results_are_not_overwritten(rows, tmp_path):
     path = write_plan(tmp_path, TWO_FITS)
     for name, words in (("report.json", "holds other results"), ("one/notes.txt", r"\[fit.one\].*did not save")):
