@@ -26,6 +26,7 @@ _OF_THE_STUDY = (
     "formula",
     "where",
     "required",
+    "may_lack",
     "exposure",
     "time",
     "entry",

@@ -78,6 +78,7 @@ class ColumnOptions:
     against: str | None = None  # a second formula, whose columns are read too
     where: str | None = None
     required: tuple[str, ...] = ()  # a row without a value of one of these columns counts as incomplete
+    may_lack: tuple[str, ...] = ()  # those of them that a site's file need not have
     cohort: EarlierRows | None = None
     family: str | None = None
     exposure: str | None = None
@@ -110,6 +111,8 @@ class ColumnOptions:
         if self.negative and not self.positive:
             raise InputError("⟦negative⟧ lists the controls, so it needs ⟦positive⟧ to list the cases.")
         self._check_label_values()
+        if not all(self.lists("required", name) for name in self.may_lack):
+            raise InputError("⟦may_lack⟧ takes only columns that are in ⟦required⟧.")
         if any(self.is_group(name) for name in (self.label, self.site_column) if name is not None):
             raise InputError("⟦group⟧ names the patient, so it cannot be the label or the ⟦site_column⟧.")
         for setting, name in self.used_columns():
@@ -208,8 +211,11 @@ class ColumnOptions:
     @property
     def allows_lacking_columns(self) -> bool:
         """Whether a column that a site's file lacks is missing there, and no fault."""
-        keeps_gaps = self.impute is not None or (self.describing and not self.complete_cases)
-        return keeps_gaps and not self.applies_saved_model
+        return (self._keeps_gaps or bool(self.may_lack)) and not self.applies_saved_model
+
+    @property
+    def _keeps_gaps(self) -> bool:
+        return self.impute is not None or (self.describing and not self.complete_cases)
 
     @property
     def shows_survival_curves(self) -> bool:
@@ -337,7 +343,8 @@ class ColumnOptions:
         if not self.allows_lacking_columns:
             return []
         choosing_rows = set(map(column_key, [*self.condition_columns(), *self.required]))
-        return [name for name in self.imputed_sources() if column_key(name) not in choosing_rows]
+        sources = self.imputed_sources() if self._keeps_gaps else []
+        return [*self.may_lack, *(name for name in sources if column_key(name) not in choosing_rows)]
 
     def only_for_imputation(self) -> list[str]:
         """Return the columns that are in the table only to be imputed, or to help: no dot stands for them."""
