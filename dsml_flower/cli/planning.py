@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 @click.argument("files", nargs=-1, metavar="[[NAME=]FILE]...")
 @click.option("--check", "only_checks", is_flag=True, help="Check the plan, and stop before any site is asked.")
 @click.option("--afresh", is_flag=True, help="Run every analysis again, and keep no earlier result.")
-@flags.study_flags(set(names_of_the_place()) - {"files"})
+@click.option("--out", metavar="DIR", help="The folder for the results and the manuscript.")
+@flags.study_flags(set(names_of_the_place()) - {"files", "out"})
 @flags.verbose_option
 def plan(plan_file: Path, only_checks: bool, afresh: bool, verbose: bool, **given: Any) -> None:
     """Run a paper's analyses on one cohort, and write its manuscript.
