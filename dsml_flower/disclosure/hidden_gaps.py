@@ -56,13 +56,14 @@ class HiddenGaps(Rule):
         if min_cell == 1 or not gaps.lacking:
             return SetAside()
         always = min(min_cell / gaps.patients, 1.0) if gaps.lacking < min_cell else 0.0
-        afresh = 0.0
-        if not NARROW_HESSIAN.allows(Hessian(gaps.width, Sizes(gaps.lacking, gaps.lacking, None, None)), policy):
-            afresh = max(gaps.width, min_cell) / gaps.patients
-        # So many patients of the smallest group are to be drawn in each imputation, on average.
-        drawn = gaps.lacking / gaps.patients
-        afresh = max(afresh, min_cell / max(gaps.smallest_group, 1) - drawn)
-        return SetAside(always, min(afresh, _MAX_SHARE_AFRESH))
+        of_the_gaps = Hessian(gaps.width, Sizes(gaps.lacking, gaps.lacking, None, None))
+        # On average, each imputation is to draw the values of `min_cell` patients in the smallest group.
+        shortfall = min_cell / max(gaps.smallest_group, 1) - gaps.lacking / gaps.patients
+        if shortfall <= 0 and NARROW_HESSIAN.allows(of_the_gaps, policy):
+            return SetAside(always)
+        # The sum of the values that are set aside follows from the totals, so they must be more than a few too.
+        fewest = max(gaps.width, 2 * min_cell) / gaps.patients
+        return SetAside(always, min(max(shortfall, fewest), _MAX_SHARE_AFRESH))
 
     def allows_own_figures(self, imputed_patients: Sequence[int], width: int, policy: Policy) -> bool:
         """Whether a site may give figures of its own completed rows, in which no other site's gaps hide its own."""
