@@ -83,7 +83,7 @@ def main() -> None:
     rows = [
         [name, f"{share_explained(policy, given.imputations, given.studies):.2f}"] for name, policy in POLICIES.items()
     ]
-    print(markdown(["sites under", "variance explained"], rows))
+    print(markdown("The outcome of the one patient with a gap", ["sites under", "variance explained"], rows))
 
 
 if __name__ == "__main__":

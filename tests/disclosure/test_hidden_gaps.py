@@ -97,7 +97,12 @@ def test_how_many_cells_are_set_aside(lacking, smallest_group, always, afresh):
 def test_complete_cases_may_follow_unless_they_lack_only_a_few(tmp_path):
     frames = hospitals()
     simulate(Regression(), frames, impute=2, policy=ON_TOTALS, audit=tmp_path / "many", **LINEAR)
-    assert simulate(Regression(), frames, policy=ON_TOTALS, audit=tmp_path / "many", **LINEAR).report["rows"] < 320
+    assert (
+        simulate(Regression(), frames, policy=ON_TOTALS, audit=tmp_path / "many", **LINEAR).report["rows_flow"][
+            "incomplete"
+        ]
+        > 5
+    )
 
     frames = hospitals(with_gaps=False)
     frames["b"].loc[3, "bmi"] = np.nan
@@ -114,8 +119,8 @@ def test_no_figure_follows_the_marked_patient(tmp_path):
         Study("gaussian", "cd4 ~ age + bmi + crp", {"complete_cases": False}),
     ]
     answers, other_answers = (
-        run_series(marked_table("only gap", 0, secret), series, tmp_path / str(secret))
-        for secret in (SECRET, OTHER_SECRET)
+        run_series(marked_table("only gap", 0, secret), series, tmp_path / name)
+        for name, secret in (("one", SECRET), ("other", OTHER_SECRET))
     )
     assert all(answer.folder for answer in answers)
     assert sums_that_follow(answers, other_answers, SECRET, OTHER_SECRET) == []
