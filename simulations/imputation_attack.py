@@ -76,7 +76,7 @@ def share_explained(policy: Policy | None, imputations: int, n_studies: int) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=positive, default=40)
+    parser.add_argument("--studies", type=positive, default=30)
     parser.add_argument("--imputations", type=positive, default=20)
     given = parser.parse_args()
     logging.disable(logging.WARNING)

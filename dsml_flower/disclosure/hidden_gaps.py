@@ -61,9 +61,15 @@ class HiddenGaps(Rule):
         shortfall = min_cell / max(gaps.smallest_group, 1) - gaps.lacking / gaps.patients
         if shortfall <= 0 and NARROW_HESSIAN.allows(of_the_gaps, policy):
             return SetAside(always)
-        # The sum of the values that are set aside follows from the totals, so they must be more than a few too.
-        fewest = max(gaps.width, 2 * min_cell) / gaps.patients
-        return SetAside(always, min(max(shortfall, fewest), _MAX_SHARE_AFRESH))
+        return SetAside(always, min(max(shortfall, _least_share(gaps, policy)), _MAX_SHARE_AFRESH))
+
+    def for_own_figures(self, own: ColumnGaps, in_total: SetAside, policy: Policy) -> SetAside:
+        """Return what a site sets aside so that it may give figures of its own, unless it is too small for that."""
+        least = _least_share(own, policy)
+        draws_any = own.lacking > 0 or in_total != SetAside()
+        if policy.min_group_rows == 1 or not draws_any or least > _MAX_SHARE_AFRESH:
+            return SetAside()
+        return SetAside(afresh=least) if own.lacking < least * own.patients else SetAside()
 
     def allows_own_figures(self, imputed_patients: Sequence[int], width: int, policy: Policy) -> bool:
         """Whether a site may give figures of its own completed rows, in which no other site's gaps hide its own."""
@@ -87,6 +93,11 @@ class HiddenGaps(Rule):
         """Round down the patients who lack any value. Beside each column's count, the number would give overlaps."""
         step = 1 if min_cell == 1 else 2 * min_cell
         return step * math.floor(incomplete / step)
+
+
+def _least_share(gaps: ColumnGaps, policy: Policy) -> float:
+    """Return the fewest patients to set aside afresh, as a share. The sum of their values follows from the totals."""
+    return max(gaps.width, 2 * policy.min_group_rows) / gaps.patients
 
 
 class EnoughObserved(Limit[ColumnGaps]):

@@ -11,3 +11,4 @@ class Cover:
 
     columns: dict[str, SetAside] = field(default_factory=dict, hash=False)  # for each incomplete column
     sets_aside: bool = False  # Some site may set cells aside, so that the chains draw different ones.
+    at_each_site: bool = False  # Each site is to give figures of its own rows, in which no other's gaps hide its own.

@@ -43,8 +43,8 @@ def cells_to_draw(rows: Rows, cover: Cover, chain: int) -> dict[str, np.ndarray]
 
 
 def _shares_here(rows: Rows, cover: Cover) -> dict[str, SetAside]:
-    """Return the shares that the total calls for or, under the site's own rules, any larger ones that its rows do."""
-    if rows.min_cell == 1:
+    """Return the shares that the total calls for or any larger ones that the site's own rules or figures do."""
+    if not len(rows.training_indices) or (rows.min_cell == 1 and not cover.at_each_site):
         return cover.columns
     table = rows.training
     gaps = gaps_in(table, rows.schema)
@@ -52,8 +52,12 @@ def _shares_here(rows: Rows, cover: Cover) -> dict[str, SetAside]:
     shares = {}
     for name, in_total in cover.columns.items():
         evidence = groups.gaps_of(rows.design.feature(name), rows.schema, table.patients(), table.patients(gaps[name]))
-        own = HIDDEN_GAPS.set_aside(evidence, rows.site.policy)
-        shares[name] = SetAside(max(own.always, in_total.always), max(own.afresh, in_total.afresh))
+        needed = [in_total]
+        if rows.min_cell > 1:
+            needed.append(HIDDEN_GAPS.set_aside(evidence, rows.site.policy))
+        if cover.at_each_site:
+            needed.append(HIDDEN_GAPS.for_own_figures(evidence, in_total, rows.site.policy))
+        shares[name] = SetAside(max(share.always for share in needed), max(share.afresh for share in needed))
     return shares
 
 

@@ -15,10 +15,11 @@ from dsml_flower.support.notices import Notice, as_notices
 from dsml_flower.support.text import counted, quoted
 
 _FAR_COMMONER = 2  # times as many rows as the other class
+OWN_LEVEL = "the level '(missing)'"
 
 
-def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[Notice]:
-    """Return the note on what became of missing values. `mean` names what a missing number takes."""
+def notes_on_missing_values(study: Study, session: Session, mean: str, level: str = OWN_LEVEL) -> list[Notice]:
+    """Return the note on what became of missing values. A number takes the `mean`, and a category the `level`."""
     if study.impute is not None:  # The imputation has its own sections.
         return []
     if study.column_options().complete_cases:
@@ -28,7 +29,7 @@ def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[N
                 is_routine=True,
             )
         ]
-    filling = f"a number takes {mean}, and a category the level '(missing)'"
+    filling = f"a number takes {mean}, and a category {level}"
     if any(feature.stand_in is not None and not feature.missing_level for feature in session.sites().design.features):
         filling += " or, if few patients lack it, one of its own levels"
     gaps = gaps_of(session)

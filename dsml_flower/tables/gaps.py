@@ -86,8 +86,7 @@ def with_values(table: Table, schema: Schema, values: Mapping[str, np.ndarray]) 
     for key, source in sources.items():
         if source.op != "column" and any(column_key(name) in changed for name in source.columns()):
             changed[key] = Column(computed(source, numbers_in, _refuse_undefined))
-    columns = {own_names[key]: column for key, column in changed.items()}
-    return replace(table, columns=table.columns | columns, imputed_patients=_patients_changed(table, columns))
+    return replace(table, columns=table.columns | {own_names[key]: column for key, column in changed.items()})
 
 
 def with_first_levels(table: Table, schema: Schema) -> Table:
@@ -173,15 +172,3 @@ def _lower_ends(expression: Expression) -> dict[str, float] | None:
 
 def _refuse_undefined(why: str, rows: np.ndarray) -> None:
     raise InputError("a term of ⟦formula⟧ has no value for an imputed row. Change the term.", f"It {why}.")
-
-
-def _patients_changed(table: Table, columns: Mapping[str, Column]) -> tuple[int, ...]:
-    """Return, for each of these columns, the patients whose gap it fills or whose number it changes."""
-    counts = []
-    for name, column in columns.items():
-        before = table.columns[name]
-        is_changed = before.missing()
-        if before.levels is None and column.levels is None:
-            is_changed = is_changed | (before.values != column.values)
-        counts.append(table.patients(is_changed & ~column.missing()))
-    return tuple(counts)

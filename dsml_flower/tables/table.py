@@ -133,7 +133,7 @@ class Table:
     repeating_identifier: str | None = None  # a column that seems to name patients, by which nothing counts them
     cohort_gaps: tuple[str, ...] = ()  # under --cohort, the columns whose gaps have cost it rows
     positions: np.ndarray | None = None  # in the file, while the rows of a cohort are being chosen again
-    imputed_patients: tuple[int, ...] = ()  # in a completed table, for each column that was filled
+    imputed_patients: tuple[int, ...] = ()  # in a completed table, those whose value of each column was drawn
 
     @property
     def patient_numbers(self) -> np.ndarray | None:

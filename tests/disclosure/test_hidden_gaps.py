@@ -125,3 +125,12 @@ def test_no_figure_follows_the_marked_patient(tmp_path):
     assert all(answer.folder for answer in answers)
     assert sums_that_follow(answers, other_answers, SECRET, OTHER_SECRET) == []
     assert texts_that_follow(answers, other_answers, SECRET, OTHER_SECRET) == []
+
+
+@pytest.mark.slow
+def test_a_site_gives_its_own_estimates_only_if_it_can_hide_its_own_gap():
+    frames = hospitals((160, 100, 24, 70), with_gaps=False)
+    frames["a"].loc[3, "bmi"] = frames["c"].loc[3, "bmi"] = np.nan
+    report = simulate(Regression(by_site=True), frames, impute=2, policy=ON_TOTALS, **LINEAR).report
+    withheld = {row["site"] for row in report["by_site"] if row["withheld"]}
+    assert "c" in withheld and "a" not in withheld

@@ -35,8 +35,11 @@ class Gaps:
     warnings: list[Notice]
 
 
-def count_gaps(sites: Federation) -> Gaps:
-    """Count the gaps of the job's training rows, in one trip. Refuse a column that cannot be imputed."""
+def count_gaps(sites: Federation, for_own_figures: bool = False) -> Gaps:
+    """Count the gaps of the job's training rows, in one trip. Refuse a column that cannot be imputed.
+
+    `for_own_figures` says that each site will be asked for estimates or an intercept of its own.
+    """
     schema = sites.schema
     policy = sites.totals.policy if sites.totals else UNRESTRICTED
     total = sites.evidence(CountGaps())
@@ -57,7 +60,8 @@ def count_gaps(sites: Federation) -> Gaps:
 
     shares = {gaps.name: HIDDEN_GAPS.set_aside(gaps, policy) for gaps in evidence}
     has_own_rules = bool(total.sites_rounding[0])
-    cover = Cover(shares, sets_aside=has_own_rules or any(map(_share_of, shares.values())))
+    at_each_site = for_own_figures and (has_own_rules or policy.min_group_rows > 1)
+    cover = Cover(shares, has_own_rules or at_each_site or any(map(_share_of, shares.values())), at_each_site)
     drawn = [gaps.lacking / n_patients + _share_of(cover.columns[gaps.name]) for gaps in evidence]
     return Gaps(
         incomplete=incomplete,
@@ -121,6 +125,13 @@ def _notes(cover: Cover, has_own_rules: bool) -> list[Notice]:
             Notice.general(
                 "A site with its own rules hides its sparse gaps among observed values that it imputes too, which "
                 "widens the intervals. With min-sites-in-total = 3, far fewer are needed."
+            )
+        ]
+    if cover.at_each_site and cover.columns:
+        return [
+            Notice.general(
+                "Since the sites give figures of their own, each hides its sparse gaps among observed values that it "
+                "imputes too. That widens the intervals, the more so the smaller the sites are."
             )
         ]
     widened = [name for name, shares in cover.columns.items() if math.sqrt(1 + _share_of(shares)) > 1 + _NOTABLY_WIDER]
