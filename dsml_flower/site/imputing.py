@@ -87,7 +87,8 @@ def completed(rows: Rows, imputation: Imputation) -> Table:
         source = equation.source
         values[source.name] = observed[source.name].copy()
         values[source.name][replay.rows.training_indices[cells.row_indices]] = source.values_of(cells.lines)
-    return with_values(rows.table, schema, values)
+    drawn = tuple(rows.table.patients(replay.rows.training_indices[cells.row_indices]) for cells in chain)
+    return replace(with_values(rows.table, schema, values), imputed_patients=drawn)
 
 
 def _as_the_chains_saw(rows: Rows, plan: Plan) -> Rows:

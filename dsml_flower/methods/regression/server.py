@@ -186,7 +186,8 @@ class Regression(RegressionSettings, StandardMethod):
         require_no_frequencies(settings, sites.schema.options)
         counting = partial(count_levels, settings=settings)
         fit_copy = partial(self._fit_copy, settings=settings)
-        solving = partial(fit_copies, fit_copy=fit_copy, is_rehearsal=self._is_rehearsal)
+        own_figures = bool(self.site_intercepts or self.by_site)
+        solving = partial(fit_copies, fit_copy=fit_copy, is_rehearsal=self._is_rehearsal, own_figures=own_figures)
         level_counts, (copies, of_imputation) = sites.together([(sites.schema, counting), (sites.schema, solving)])
         sites = copies[0].reached_through(sites)
         if len(copies) == 1:

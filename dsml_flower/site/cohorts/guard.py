@@ -133,8 +133,9 @@ def may_give_own_figures(rows: "Rows") -> bool:
 
     Masked sums depend on the answer, so it is kept, and stands for the whole study.
     """
+    adds_its_rows = rows.site.name not in rows.header.left_out
     imputed = rows.table.imputed_patients
-    if imputed and not HIDDEN_GAPS.allows_own_figures(imputed, rows.design.width, rows.site.policy):
+    if adds_its_rows and not HIDDEN_GAPS.allows_own_figures(imputed, rows.design.width, rows.site.policy):
         return False
     memory = memory_of(rows)
     if memory is None:

@@ -5,6 +5,7 @@ the rows in which a column is observed. So all columns and all chains share one 
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -37,12 +38,13 @@ class Chains:
         return sites.with_header(imputation=self.imputations[index]) if self.imputations else sites
 
 
-def run_chains(sites: Federation, count: int | None = None, quick: bool = False) -> Chains:
+def run_chains(sites: Federation, count: int | None = None, quick: bool = False, own_figures: bool = False) -> Chains:
     """Run `count` chains, or as many as the study asks for. If `quick`, make only one sweep, to rehearse its trip."""
     count = count or sites.schema.options.impute
     assert count is not None
+    counting = partial(count_gaps, for_own_figures=own_figures)
     gaps, structure = sites.together(
-        [(sites.schema, count_gaps), (sites.schema, lambda job: job.evidence(FindStructure()))]
+        [(sites.schema, counting), (sites.schema, lambda job: job.evidence(FindStructure()))]
     )
     if not gaps.incomplete:
         return Chains(count, [], [gaps.section], list(gaps.notes), list(gaps.warnings))

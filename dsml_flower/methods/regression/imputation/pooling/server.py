@@ -36,12 +36,17 @@ def imputed_work(sites: Federation, of_one_fit: float, n_fits: int) -> float:
     return (of_final_fit + of_folds) * of_one_fit
 
 
-def fit_copies(sites: Federation, fit_copy: Callable[[Federation], Copy], is_rehearsal: bool) -> Copies:
-    """Fit the model to each imputation, or without ⟦impute⟧ to the rows as they are."""
+def fit_copies(
+    sites: Federation, fit_copy: Callable[[Federation], Copy], is_rehearsal: bool, own_figures: bool
+) -> Copies:
+    """Fit the model to each imputation, or without ⟦impute⟧ to the rows as they are.
+
+    `own_figures` says that each site is asked for estimates or an intercept of its own.
+    """
     if sites.schema.options.impute is None:
         return Copies([fit_copy(sites)], Findings())
     count = _IMPUTATIONS_IN_A_REHEARSAL if is_rehearsal else n_imputations(sites, sites.delivered)
-    chains = run_chains(sites, count, quick=is_rehearsal)
+    chains = run_chains(sites, count, quick=is_rehearsal, own_figures=own_figures)
 
     def fit_imputation(index: int, job: Federation) -> Copy:
         try:
