@@ -202,7 +202,8 @@ def _for_a_models_rows(model: Study, folder: Path, chosen: dict[str, Any]) -> di
     """Return the flags, and the settings by which a description takes a model's rows and reads them as it did."""
     from dsml_flower.study.earlier_result import rows_of_a_model, rows_of_its_fit
 
-    settings: dict[str, Any] = {"weights": None, "drop": _still_dropped(model, chosen)}
+    settings: dict[str, Any] = dict.fromkeys(("weights", "propensity", "estimand"))
+    settings["drop"] = _still_dropped(model, chosen)
     if "cohort" not in chosen and chosen.get("complete_cases") is not False:
         cohort = rows_of_its_fit(model, folder, chosen.get("consortium")) or rows_of_a_model(model)
         settings["cohort"] = cohort

@@ -112,7 +112,7 @@ def _has_a_thin_cut(table: np.ndarray, has_repeats: bool, min_cell: int) -> bool
     return False
 
 
-class NoDominantWeight(Limit[float]):
+class NoDominatedWeightedSum(Limit[float]):
     """The evidence is the number of sites at which one patient dominates the weight of a group."""
 
     setting = "max-leverage"
@@ -136,4 +136,4 @@ class NoDominantWeight(Limit[float]):
 
 
 NO_WEIGHT_OF_A_FEW = NoWeightOfAFew()
-NO_DOMINANT_WEIGHT = NoDominantWeight()
+NO_DOMINATED_WEIGHTED_SUM = NoDominatedWeightedSum()

@@ -1,6 +1,6 @@
 """The study that describes the patients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -10,6 +10,11 @@ from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.describe.results import Characteristics
 from dsml_flower.analyses.describe.table_one import describe
 from dsml_flower.analyses.describe.weighted.messages import OF_THE_CURVES, OF_THE_TABLE
+from dsml_flower.analyses.describe.weighted.propensity import (
+    describe_under_a_score,
+    replies_for_a_score,
+    with_defaults_of_a_score,
+)
 from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.quantile_messages import Bins
@@ -34,6 +39,7 @@ class Describing(Analysis):
     """Makes Table 1 and, with a time, survival curves."""
 
     times: list[float]  # Where the curves are given. Without any, round times are chosen.
+    is_quick: bool = False  # It is a rehearsal, whose imputations need not converge.
 
     has_an_outcome = False
 
@@ -42,11 +48,21 @@ class Describing(Analysis):
         """Check the settings of a description, and return it without those that only a method reads."""
         times = study.times_as_numbers()
         _check_weights(study)
+        if study.impute is not None and study.propensity is None:
+            raise InputError(
+                "Table 1 shows the observed values and counts the missing ones, so a description takes ⟦impute⟧ only "
+                "with ⟦propensity⟧, whose score needs them all."
+            )
+        if study.propensity is not None:
+            study = with_defaults_of_a_score(study)
         if study.time is not None and study.label is None:
             raise InputError("⟦time⟧ needs ⟦label⟧, the column that says whether the event happened.")
         if times and study.time is None:
             raise InputError("⟦times⟧ are those of the survival curves, which need ⟦time⟧.")
         return cls(study.without(*study.method_settings), times)
+
+    def for_a_quick_rehearsal(self) -> Self:
+        return self if self.study.impute is None else replace(self.having(impute=2), is_quick=True)
 
     def needs(self) -> Needs:
         replies: list[type[Reply]] = [Bins, CellCounts, Moments, Outliers, Inputs, PartlyMeasured, TimeCounts]
@@ -55,7 +71,9 @@ class Describing(Analysis):
         if self.study.weights is not None or self.study.propensity is not None:
             replies += OF_THE_TABLE
             replies += OF_THE_CURVES if self.study.time is not None else ()
-        return Needs(replies=tuple(replies))
+        if self.study.propensity is not None:
+            replies += replies_for_a_score(self.study)
+        return Needs(replies=tuple(dict.fromkeys(replies)))
 
     def replies(self, masked: bool) -> list[type[Reply]]:
         return [*replies_for_agreeing(self.study, masked), *self.needs().replies]
@@ -68,6 +86,8 @@ class Describing(Analysis):
 
     def run(self, session: Session, warnings: Warnings) -> Outcomes:
         describing = SitesJob(partial(describe, times=self.times))
+        if self.study.propensity is not None:
+            describing = SitesJob(partial(describe_under_a_score, times=self.times, is_quick=self.is_quick))
         *_, findings = session.run([*jobs_for_the_first_trip(session, warnings), describing])
         return Outcomes(findings, warnings.notices)
 

@@ -66,9 +66,25 @@ def groups_of(schema: Schema) -> list[str]:
 
 
 def described(schema: Schema) -> list[Feature]:
-    """Return the columns that have lines in the table: all but `by` and the weights."""
-    others = {column_key(name) for name in (schema.options.by, schema.options.weights) if name is not None}
+    """Return the columns that are counted: all but `by`, the weights, and those that only serve a computation."""
+    options = schema.options
+    score = options.formulas().score
+    computed = (
+        [] if score is None else [name for name, variable in score.variables.items() if name != variable.source.value]
+    )
+    others = {column_key(name) for name in (options.by, options.weights, *options.auxiliary, *computed) if name}
     return [feature for feature in schema.design.features if column_key(feature.name) not in others]
+
+
+def is_printed(feature: Feature, schema: Schema) -> bool:
+    """Return whether a described column has lines in the table.
+
+    A score's columns are left out if a formula names others. The rules still see them, since their balance is shown.
+    """
+    options = schema.options
+    formulas = options.formulas()
+    names_columns = formulas.has_dot or bool(formulas.terms())
+    return not (names_columns and options.is_only_for_the_score(feature.name))
 
 
 def numbers_of(schema: Schema) -> list[Feature]:
@@ -82,7 +98,10 @@ def columns_in_file_order(schema: Schema) -> list[Feature]:
     In the files' order, a derived column tends to be last.
     """
     places = {column_key(name): place for place, name in enumerate(schema.design.order)}
-    return sorted(schema.design.features, key=lambda feature: places.get(column_key(feature.name), 0))
+    by = [] if schema.options.by is None else [schema.design.feature(schema.options.by)]
+    summed = {*described(schema), *by}
+    features = [feature for feature in schema.design.features if feature in summed]
+    return sorted(features, key=lambda feature: places.get(column_key(feature.name), 0))
 
 
 def have_means(schema: Schema) -> np.ndarray:

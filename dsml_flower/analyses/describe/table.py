@@ -11,7 +11,7 @@ import numpy as np
 
 from dsml_flower.analyses.describe import differences
 from dsml_flower.analyses.describe.counts import Counts
-from dsml_flower.analyses.describe.layout import GAP, LEVELS, is_indicator, lines_of
+from dsml_flower.analyses.describe.layout import GAP, LEVELS, is_indicator, is_printed, lines_of
 from dsml_flower.analyses.describe.measurements import Figures, Numbers
 from dsml_flower.analyses.describe.report.contents import CountRange, Statistic, StatisticName
 from dsml_flower.disclosure.covering import Ranges
@@ -46,7 +46,8 @@ def columns_in_order(counts: Counts) -> list[Feature]:
     schema = counts.schema
     names = [*schema.options.variables(), *schema.design.order, *(feature.name for feature in counts.tables)]
     keys = [column_key(name) for name in names]
-    return sorted(counts.tables, key=lambda feature: keys.index(column_key(feature.name)))
+    printed = [feature for feature in counts.tables if is_printed(feature, schema)]
+    return sorted(printed, key=lambda feature: keys.index(column_key(feature.name)))
 
 
 def lines_of_a_number(counts: Counts, feature: Feature, figures: dict[StatisticName, Figures]) -> Iterator[Statistic]:

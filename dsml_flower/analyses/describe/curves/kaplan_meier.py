@@ -16,7 +16,7 @@ _FINER = 20  # The exact curves' grid has so many intervals in each usual one.
 _FINER_WITH_ENTRY = 100  # The first risk sets are then small, and an error in them stays in the whole curve.
 _LONGEST = 3  # times the usual reach, if later times are asked for
 _TIED = math.sqrt(np.finfo(float).eps)  # of the mean time, as in the survival package of R
-_Z_95 = 1.959963984540054
+Z_95 = 1.959963984540054
 _TINY = 1e-300  # It stands in for a divisor of 0.
 
 
@@ -59,7 +59,7 @@ class Exposure(NamedTuple):
 def _log_log_interval(estimate: np.ndarray, variance_of_log: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the 95% confidence limits, by way of log(-log p), so that they stay between 0 and 1."""
     with np.errstate(all="ignore"):
-        power = np.nan_to_num(np.exp(_Z_95 * np.sqrt(variance_of_log) / np.abs(np.log(estimate))), nan=1.0)
+        power = np.nan_to_num(np.exp(Z_95 * np.sqrt(variance_of_log) / np.abs(np.log(estimate))), nan=1.0)
         return estimate**power, estimate ** (1 / power)
 
 

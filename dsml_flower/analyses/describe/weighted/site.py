@@ -29,7 +29,7 @@ from dsml_flower.analyses.describe.weighted.messages import (
 from dsml_flower.analyses.describe.weighted.table_sums import TableSums, WeightedRows, crossed
 from dsml_flower.disclosure.curve_steps import Times
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
-from dsml_flower.disclosure.weighted_cells import NO_DOMINANT_WEIGHT
+from dsml_flower.disclosure.weighted_cells import NO_DOMINATED_WEIGHTED_SUM
 from dsml_flower.disclosure.weighted_steps import WEIGHTED_STEPS
 from dsml_flower.families.likelihoods.spells import CENSORED, NO_STATUS, Spells
 from dsml_flower.protocol.quantile_messages import Series
@@ -64,9 +64,9 @@ def sum_weighted_cells(request: SumWeightedCells, rows: Rows) -> WeightedCells:
     weighted = WeightedRows(grouped, weights_of(rows), request)
     sums = weighted.sums()
     withheld = {name: np.zeros(shape) for name, shape in request.shapes_of_flags(rows.schema).items()}
-    if not rows.on_totals and NO_DOMINANT_WEIGHT.applies(grouped.policy):
+    if not rows.on_totals and NO_DOMINATED_WEIGHTED_SUM.applies(grouped.policy):
         dominated = weighted.dominated(sums, grouped.policy)
-        NO_DOMINANT_WEIGHT.require(dominated.in_groups[0], grouped.policy)
+        NO_DOMINATED_WEIGHTED_SUM.require(dominated.in_groups[0], grouped.policy)
         withheld = {name: getattr(dominated, name).astype(float) for name in withheld}
     if grouped.has_own_rules:
         withheld["in_columns"][weighted.columns_with_a_few()] = 1

@@ -32,9 +32,7 @@ from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed
 from dsml_flower.tables.feature import Feature
 
-_LOOSEST_SHARE = (
-    0.1  # of a group: if it may have more gaps than this, and their weight is hidden, it has no percentages
-)
+_LOOSEST_SHARE = 0.1  # A group has no percentages if the weight of its gaps is hidden, and they may be more than this.
 
 
 class WeightedTable:

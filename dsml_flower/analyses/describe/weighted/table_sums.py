@@ -14,7 +14,7 @@ from dsml_flower.analyses.describe.grouped_rows import GroupedRows
 from dsml_flower.analyses.describe.layout import GAP, OVERALL, described, numbers_of
 from dsml_flower.analyses.describe.weighted.messages import OfCells, OfWeightedCells
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.weighted_cells import NO_DOMINANT_WEIGHT, NO_WEIGHT_OF_A_FEW, Crossed
+from dsml_flower.disclosure.weighted_cells import NO_DOMINATED_WEIGHTED_SUM, NO_WEIGHT_OF_A_FEW, Crossed
 
 _CANCELLATION = 1e-13  # a variance below this share of the mean square is rounding error
 
@@ -111,15 +111,19 @@ class WeightedRows:
         flags = Dominated(*(np.zeros(size, bool) for size in (1, 1, len(self._n_lines), len(self._numbers))))
         for place, members in enumerate(self._places):
             by_patient = self._by_patient(self._weights[members], members)
-            flags.in_groups[0] |= NO_DOMINANT_WEIGHT.dominates(_shares(by_patient, total.sizes[0, place]), policy)
-            flags.in_squares[0] |= NO_DOMINANT_WEIGHT.dominates(_shares(by_patient**2, total.sizes[1, place]), policy)
+            flags.in_groups[0] |= NO_DOMINATED_WEIGHTED_SUM.dominates(
+                _shares(by_patient, total.sizes[0, place]), policy
+            )
+            flags.in_squares[0] |= NO_DOMINATED_WEIGHTED_SUM.dominates(
+                _shares(by_patient**2, total.sizes[1, place]), policy
+            )
 
         for column, lines in enumerate(self.cells_of_columns):
             line_indices = self._line_indices(column)
             for place, members in enumerate(self._places):
                 shares = _shares(self._weights[members], total.cells[lines, place][line_indices[members]])
                 by_patient = self._by_patient(shares, members, line_indices[members])
-                flags.in_columns[column] |= NO_DOMINANT_WEIGHT.dominates(by_patient, policy)
+                flags.in_columns[column] |= NO_DOMINATED_WEIGHTED_SUM.dominates(by_patient, policy)
 
         means, squares = means_and_squares(*total.moments[1:])
         for number in range(len(self._numbers)):
@@ -128,7 +132,9 @@ class WeightedRows:
                 # These are the leverages in a weighted model of a constant and the column.
                 leverages = _shares(weights, total.moments[1, number, place])
                 leverages += _shares(weights * (values - means[number, place]) ** 2, squares[number, place])
-                flags.in_means[number] |= NO_DOMINANT_WEIGHT.dominates(self._by_patient(leverages, members), policy)
+                flags.in_means[number] |= NO_DOMINATED_WEIGHTED_SUM.dominates(
+                    self._by_patient(leverages, members), policy
+                )
         return flags
 
     def columns_with_a_few(self) -> np.ndarray:

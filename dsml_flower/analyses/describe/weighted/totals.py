@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.analyses.describe.counts import Counts
-from dsml_flower.analyses.describe.layout import GAP, OVERALL, described, numbers_of
+from dsml_flower.analyses.describe.layout import GAP, OVERALL, described, is_printed, numbers_of
 from dsml_flower.analyses.describe.measurements import Figures
 from dsml_flower.analyses.describe.weighted.messages import (
     CrossColumns,
@@ -19,7 +19,7 @@ from dsml_flower.analyses.describe.weighted.messages import (
 )
 from dsml_flower.analyses.describe.weighted.scale import Scale
 from dsml_flower.analyses.describe.weighted.table_sums import slices_of
-from dsml_flower.disclosure.weighted_cells import NO_DOMINANT_WEIGHT, NO_WEIGHT_OF_A_FEW, Crossed
+from dsml_flower.disclosure.weighted_cells import NO_DOMINATED_WEIGHTED_SUM, NO_WEIGHT_OF_A_FEW, Crossed
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.feature import Feature
@@ -34,6 +34,7 @@ def pools_of(sites: Federation, counts: Counts) -> dict[Feature, np.ndarray]:
     """
     numbers = numbers_of(sites.schema)
     columns = [feature for feature in counts.tables if feature not in numbers]
+    columns.sort(key=lambda feature: is_printed(feature, sites.schema))  # The score's balance has shown the others.
     columns += [feature for feature in numbers if counts.tables[feature].high[GAP].any()]
     hidden = [np.asarray(counts.tables[feature].hidden[:, ~counts.sizes.hidden].any(axis=1)) for feature in columns]
     if columns and NO_WEIGHT_OF_A_FEW.applies(counts.policy):
@@ -86,14 +87,14 @@ class WeightTotals:
     def judge(self, sites: Federation) -> None:
         """Have each site judge its patients against the totals, and withhold what one of them dominates."""
         policy = self._counts.policy
-        if not NO_DOMINANT_WEIGHT.applies(policy):
+        if not NO_DOMINATED_WEIGHTED_SUM.applies(policy):
             return
         asked = vars(self._request)
         total = self._total
         found = sites.evidence(
             FindDominantWeights(**asked, sizes=total.sizes, cells=total.cells, moments=total.moments)
         )
-        refusal = NO_DOMINANT_WEIGHT.judge(found.in_groups[0], policy)
+        refusal = NO_DOMINATED_WEIGHTED_SUM.judge(found.in_groups[0], policy)
         if refusal is not None:
             raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}")
         self.squares_withheld |= bool(found.in_squares[0])

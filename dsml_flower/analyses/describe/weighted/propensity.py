@@ -1,0 +1,79 @@
+"""A description under propensity weights: fit the score, and describe the weighted rows, in each imputation if any."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from dsml_flower.analyses.describe.counts import Counts
+from dsml_flower.analyses.describe.report.section import TableOne
+from dsml_flower.analyses.describe.table_one import describe
+from dsml_flower.analyses.describe.weighted.pooling import pooled
+from dsml_flower.methods.regression.imputation.chains import messages as of_chains
+from dsml_flower.methods.regression.imputation.chains.server import Chains, run_chains
+from dsml_flower.methods.regression.propensity import messages as of_the_score
+from dsml_flower.methods.regression.propensity.averaging import averaged
+from dsml_flower.methods.regression.propensity.refusals import require_suited_to_a_score
+from dsml_flower.methods.regression.propensity.server import weigh
+from dsml_flower.methods.regression.propensity.weighed import Weighed
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.report.contents import Findings
+from dsml_flower.study.settings import Study
+from dsml_flower.tables.weighting import score_of
+
+_NO_FURTHER_COLUMNS = "~ 1"
+
+
+class _Copy(NamedTuple):
+    """The description of the sites' own rows, or of one imputation of them."""
+
+    weighed: Weighed
+    findings: Findings
+
+
+def with_defaults_of_a_score(study: Study) -> Study:
+    """Return the study with the treatment's groups and the score's columns, unless it names others."""
+    options = study.column_options()
+    require_suited_to_a_score(options)
+    return study.having(by=study.by or score_of(options).treatment, formula=study.formula or _NO_FURTHER_COLUMNS)
+
+
+def replies_for_a_score(study: Study) -> tuple[type[Reply], ...]:
+    return (*(of_chains.REPLIES if study.impute else ()), *of_the_score.REPLIES)
+
+
+def describe_under_a_score(sites: Federation, times: Sequence[float], is_quick: bool) -> Findings:
+    """Return the weighted table and curves, with the score's own section. `is_quick` only rehearses the chains."""
+    if sites.schema.options.impute is None:
+        return _with_score(*_describe_copy(sites, times))
+
+    chains = run_chains(sites, quick=is_quick)
+    jobs = [(sites.schema, partial(_describe_imputation, chains, index, times)) for index in range(chains.count)]
+    observed, *copies = sites.together([(sites.schema, Counts), *jobs])
+    tables = [section for copy in copies for section in copy.findings.sections if isinstance(section, TableOne)]
+    findings = Findings(
+        sections=[pooled(tables, observed)],
+        notes=list(dict.fromkeys(note for copy in copies for note in copy.findings.notes)),
+        warnings=list(dict.fromkeys(warning for copy in copies for warning in copy.findings.warnings)),
+    )
+    findings = _with_score(averaged([copy.weighed for copy in copies]), findings)
+    findings.sections.extend(chains.sections)
+    findings.notes.extend(chains.notes)
+    findings.warnings.extend(chains.warnings)
+    return findings
+
+
+def _describe_imputation(chains: Chains, index: int, times: Sequence[float], sites: Federation) -> _Copy:
+    return _describe_copy(chains.completed(sites, index), times)
+
+
+def _describe_copy(sites: Federation, times: Sequence[float]) -> _Copy:
+    weighed = weigh(sites)
+    return _Copy(weighed, describe(weighed.weighted(sites), times))
+
+
+def _with_score(weighed: Weighed, findings: Findings) -> Findings:
+    findings.sections.append(weighed.section)
+    findings.notes.extend(weighed.notes)
+    findings.warnings.extend(weighed.warnings)
+    return findings
