@@ -54,7 +54,7 @@ def made_up_rows(seed: int, settings: dict[str, Any]) -> pd.DataFrame:
 
 def figures_of(seed: int, settings: dict[str, Any], truth: float) -> tuple[float, bool, bool]:
     """Return the error of the treated patients' survival, whether its interval covers, and whether the test rejects."""
-    curves = {"formula": "died ~ 1", "time": "days", "by": "treated", "times": [TIME]}
+    curves = {"formula": "died ~ treated", "time": "days", "by": "treated", "times": [TIME]}
     report = describe(made_up_rows(seed, settings), site_column="site", **curves, **settings).report
     curve = report["survival"][1]
     return (

@@ -79,12 +79,15 @@ def described(schema: Schema) -> list[Feature]:
 def is_printed(feature: Feature, schema: Schema) -> bool:
     """Return whether a described column has lines in the table.
 
-    A score's columns are left out if a formula names others. The rules still see them, since their balance is shown.
+    A score's columns are left out if a formula names more than the treatment.
+    The rules still see them, since their balance is shown.
     """
     options = schema.options
     formulas = options.formulas()
-    names_columns = formulas.has_dot or bool(formulas.terms())
-    return not (names_columns and options.is_only_for_the_score(feature.name))
+    if formulas.score is None or not options.is_only_for_the_score(feature.name):
+        return True
+    named = {column_key(factor.feature) for term in formulas.terms() for factor in term}
+    return named <= {column_key(formulas.score.treatment)}
 
 
 def numbers_of(schema: Schema) -> list[Feature]:

@@ -134,7 +134,7 @@ def test_every_view_says_how_it_is_weighted_and_rows_without_a_weight_are_counte
         assert "weighted by the sampling weights in ipw" in text
     assert "effective number" in shown and "ipw, mean" not in shown and "actual, and not weighted" in shown
     report = json.loads((tmp_path / "report.json").read_text())
-    assert (report["weighting"]["kind"], report["rows"]) == ("sampling", len(rows) - 13)
+    assert (report["weighting"]["kind"], report["table1"][0]["values"][0]) == ("sampling", len(rows) - 13)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_what_cannot_work_is_refused_by_name(settings, words):
 def test_a_score_chooses_the_groups_the_columns_and_the_rows():
     result = described(propensity="treated ~ spline(age, 3) + bmi + sex", estimand="ato")
     assert {name.partition("=")[0] for name, _ in result.table.index} == {"all", "age", "bmi", "sex"}
-    assert result.report["rows"] == ROWS.bmi.notna().sum()
+    assert result.report["table1"][0]["values"][0] == ROWS.bmi.notna().sum()
     assert result.table.smd.max() < 1e-3  # Overlap weights balance the score's terms exactly.
     assert result.report["groups"] == ["overall", "treated=0", "treated=1"]
 
@@ -164,7 +164,7 @@ def test_imputations_are_pooled_and_the_table_counts_the_gaps():
     rows = ROWS.assign(age=ROWS.age.where(ROWS.index % 4 > 0))
     settings = {"propensity": SCORE, "label": "event", "time": "days", "times": ANSWERS["ate"]["treated=0"]["time"]}
     result = described(rows, impute=3, policy=ON_TOTALS, **settings)
-    assert result.report["rows"] == len(rows) and result.report["weighting"]["imputations"] == 3
+    assert result.report["table1"][0]["values"][0] == len(rows) and result.report["weighting"]["imputations"] == 3
     assert result.table.overall["age", "missing"] == rows.age.isna().sum()
     assert result.table.smd["age", "mean"] < 0.1 and 0 < result.report["log_rank"]["p_value"] <= 1
     assert_curves_are_rs(result.report["survival"], "ate", 0.035, 0.04)
@@ -177,9 +177,9 @@ def test_a_consortiums_site_is_told_of_the_weights_and_gets_the_table(tmp_path):
     with Members(tmp_path, sites_of(rows)) as members:
         asking = ("describe", "--consortium", members.folder, "--out", tmp_path / "results", "--wait", 0, *flags)
         assert "still waiting for approval" in command(*asking).err
-        assert "the weight of each level in each group" in json.dumps(members.status("bern")["pending"])
+        assert "the weight of each level in each group" in json.dumps(members.status("a")["pending"])
         members.approve()
         done(*asking)
         report = members.report()
-    (folder,) = (tmp_path / "bern/studies").iterdir()
+    (folder,) = (tmp_path / "a/studies").iterdir()
     assert json.loads((folder / "report.json").read_text())["table1"] == report["table1"]

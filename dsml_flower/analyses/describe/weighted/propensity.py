@@ -19,9 +19,8 @@ from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
 from dsml_flower.study.settings import Study
+from dsml_flower.tables.formula.expressions import Expression
 from dsml_flower.tables.weighting import score_of
-
-_NO_FURTHER_COLUMNS = "~ 1"
 
 
 class _Copy(NamedTuple):
@@ -35,7 +34,8 @@ def with_defaults_of_a_score(study: Study) -> Study:
     """Return the study with the treatment's groups and the score's columns, unless it names others."""
     options = study.column_options()
     require_suited_to_a_score(options)
-    return study.having(by=study.by or score_of(options).treatment, formula=study.formula or _NO_FURTHER_COLUMNS)
+    treatment = score_of(options).treatment
+    return study.having(by=study.by or treatment, formula=study.formula or f"~ {Expression('column', treatment)}")
 
 
 def replies_for_a_score(study: Study) -> tuple[type[Reply], ...]:
