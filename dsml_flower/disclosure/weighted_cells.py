@@ -112,22 +112,28 @@ def _has_a_thin_cut(table: np.ndarray, has_repeats: bool, min_cell: int) -> bool
     return False
 
 
-class NoDominatedWeightedSum(Limit[float]):
-    """The evidence is the number of sites at which one patient dominates the weight of a group."""
+class NoDominatedWeightedSum(Limit[np.ndarray]):
+    """The evidence flags the groups that a table compares, and then all rows, if their mean weight is withheld.
+
+    A weighted sum less a multiple of the unweighted one is a sum over the patients whose weights stand apart.
+    So a group is weighted only if its weights meet the rules on any column's mean (`table_numbers.py`).
+    """
 
     setting = "max-leverage"
-    promise = "No weighted count, mean or effective size is given in which one patient has more than this share."
+    promise = "No weighted figure is given that one patient dominates, alone or when set against the unweighted one."
 
     def applies(self, policy: Policy) -> bool:
         return policy.max_leverage < 1
 
-    def judge(self, evidence: float, policy: Policy) -> Refusal | None:
-        if not evidence:
+    def judge(self, evidence: np.ndarray, policy: Policy) -> Refusal | None:
+        groups = evidence[:-1]
+        if not evidence[-1] and not (len(groups) and groups.all()):
             return None
         return self.refusal(
             policy,
-            "one patient has nearly all the weight of a group, so its figures would be that patient's. Trim the "
-            "weights or, with ⟦propensity⟧, use ⟦estimand=ato⟧, whose weights are at most 1.",
+            "the weights of one patient or a few stand apart from all others in their group, or the weights differ "
+            "only between sites. Beside the unweighted figures, the weighted ones would then give those patients' "
+            "values. Trim the weights or, with ⟦propensity⟧, use ⟦estimand=ato⟧.",
         )
 
     def dominates(self, shares: np.ndarray, policy: Policy) -> bool:

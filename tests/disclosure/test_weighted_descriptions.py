@@ -80,17 +80,41 @@ def test_no_two_weighted_figures_differ_by_one_patients_weight(policy):
 
 @slow
 @POLICIES
-def test_a_dominant_weight_withholds_its_figures_and_then_stops_the_study(policy):
-    rows = ROWS.assign(ward=np.where(ROWS.index % 100 < 6, "small", "large"))
-    rows.loc[0, ["ipw", "treated"]] = 250, 1
-    rows.loc[rows.ward == "small", ["treated", "ipw"]] = [[1, 250]] + [[1, 0.5]] * 41
+def test_a_weight_that_dominates_a_cell_withholds_its_column(policy):
+    is_small = ROWS.index % 100 < 6
+    rows = ROWS.assign(ward=np.where(is_small, "small", "large"), ipw=np.where(is_small, 0.001, ROWS.ipw))
+    rows.loc[is_small, "treated"] = 1
+    rows.loc[0, "ipw"] = 3
     table = described(rows, policy, formula="~ ward + sex").table
-    assert table.loc["ward=small", "treated=1"].isna().all() and table.loc["all", "effective"].isna().all()
+    assert table.loc["ward=small", "treated=1"].isna().all() and table.loc["ward=large"].isna().all(axis=None)
     assert table.loc["sex=F", "percent"][:3].notna().all()
 
-    rows.loc[0, "ipw"] = 1e5
-    with pytest.raises(RunError, match="nearly all the weight"):
-        described(rows, policy, formula="~ sex")
+
+@POLICIES
+@pytest.mark.parametrize("odd", [[2], pytest.param([2, 2, 1.5], marks=slow)])
+def test_weights_that_would_pick_a_few_out_of_the_unweighted_table_are_refused(policy, odd):
+    rows = ROWS[::4].assign(ipw=1.0).reset_index(drop=True)
+    rows.loc[: len(odd) - 1, "ipw"] = odd
+    with pytest.raises(RunError, match="stand apart"):
+        described(rows, policy, formula="~ age")
+
+
+@slow
+def test_a_group_with_a_huge_weight_is_hidden_with_another_and_has_no_curve():
+    rows = ROWS.assign(ward=np.where(ROWS.index % 10 == 0, "small", ROWS.arm))
+    rows.loc[rows.ward == "small", "ipw"] = [12.0] + [1.1, 1.2, 1.3] * 23
+    report = described(rows, formula="event ~ age", time="days", by="ward").report
+    hidden = np.compress(report["table1"][1]["withheld"], report["groups"]).tolist()
+    assert len(hidden) == 2 and "ward=small" in hidden
+    assert sorted([*hidden, *(curve["group"] for curve in report["survival"])]) == sorted(report["groups"][1:])
+
+
+@slow
+def test_a_mean_is_withheld_if_gaps_leave_one_odd_weight_among_its_values():
+    rows = ROWS.assign(ipw=np.where(ROWS.bmi.isna(), 2.5, 1.0))
+    rows.loc[rows.bmi.first_valid_index(), "ipw"] = 2.5
+    table = described(rows, formula="~ age + bmi").table
+    assert table.loc["bmi", "mean"].isna().all() and table.loc["age", "mean"].notna().all()
 
 
 @slow

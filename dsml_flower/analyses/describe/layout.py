@@ -27,10 +27,15 @@ def _time_columns(schema: Schema) -> list[str]:
     return [name for name in (schema.options.time, schema.options.entry) if name is not None]
 
 
+def _is_weights(feature: Feature, schema: Schema) -> bool:
+    return schema.options.weights is not None and column_key(feature.name) == column_key(schema.options.weights)
+
+
 def is_indicator(feature: Feature, schema: Schema) -> bool:
     """Return whether a column is a number that is 0 or 1, whose ones are counted, and is not declared `numeric`."""
     options = schema.options
-    if options.lists("numeric", feature.name) or column_key(feature.name) in map(column_key, _time_columns(schema)):
+    is_a_time = column_key(feature.name) in map(column_key, _time_columns(schema))
+    if options.lists("numeric", feature.name) or is_a_time or _is_weights(feature, schema):
         return False
     return feature.levels is None and feature.codes == (0, 1)
 
@@ -66,24 +71,26 @@ def groups_of(schema: Schema) -> list[str]:
 
 
 def described(schema: Schema) -> list[Feature]:
-    """Return the columns that are counted: all but `by`, the weights, and those that only serve a computation."""
+    """Return the columns that are counted: all but `by`, and those that only serve a computation."""
     options = schema.options
     score = options.formulas().score
     computed = (
         [] if score is None else [name for name, variable in score.variables.items() if name != variable.source.value]
     )
-    others = {column_key(name) for name in (options.by, options.weights, *options.auxiliary, *computed) if name}
+    others = {column_key(name) for name in (options.by, *options.auxiliary, *computed) if name}
     return [feature for feature in schema.design.features if column_key(feature.name) not in others]
 
 
 def is_printed(feature: Feature, schema: Schema) -> bool:
     """Return whether a described column has lines in the table.
 
-    A score's columns are left out if a formula names more than the treatment.
-    The rules still see them, since their balance is shown.
+    The weights have none, and nor do a score's columns if a formula names more than the treatment. The rules still see
+    them, since the weights' sums and the score's balance are shown.
     """
     options = schema.options
     formulas = options.formulas()
+    if _is_weights(feature, schema):
+        return False
     if formulas.score is None or not options.is_only_for_the_score(feature.name):
         return True
     named = {column_key(factor.feature) for term in formulas.terms() for factor in term}
@@ -103,7 +110,7 @@ def columns_in_file_order(schema: Schema) -> list[Feature]:
     places = {column_key(name): place for place, name in enumerate(schema.design.order)}
     by = [] if schema.options.by is None else [schema.design.feature(schema.options.by)]
     summed = {*described(schema), *by}
-    features = [feature for feature in schema.design.features if feature in summed]
+    features = [feature for feature in schema.design.features if feature in summed and not _is_weights(feature, schema)]
     return sorted(features, key=lambda feature: places.get(column_key(feature.name), 0))
 
 

@@ -11,7 +11,7 @@ from dsml_flower.analyses.describe.measurements import Numbers
 from dsml_flower.analyses.describe.report.contents import Statistic, Weighting
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.describe.table import statistics
-from dsml_flower.analyses.describe.weighted.scale import Scale, scale_of
+from dsml_flower.analyses.describe.weighted.scale import Scale, scale_of, with_hidden_groups
 from dsml_flower.analyses.describe.weighted.table import WeightedTable
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
@@ -30,16 +30,19 @@ class _Table(NamedTuple):
 def describe(sites: Federation, times: Sequence[float]) -> Findings:
     """Count the cells, and then find the numbers' figures and any survival curves, which share their trips."""
     options = sites.schema.options
-    scale = None
     if options.weights is None:
         counts = Counts(sites)
+        scale = None
+        tabulate = partial(_tabulate, counts=counts)
     else:
         counts, scale = sites.together([(sites.schema, Counts), (sites.schema, scale_of)])
+        numbers = Numbers(sites, counts)  # Its rules judge the weights too, before anything is weighted.
+        scale = with_hidden_groups(scale, counts, numbers)
+        tabulate = partial(_tabulate_weights, counts=counts, numbers=numbers, scale=scale)
     if options.time is None:
-        tabulated = _tabulate(sites, counts, scale)
+        tabulated = tabulate(sites)
         survival = None
     else:
-        tabulate = partial(_tabulate, counts=counts, scale=scale)
         follow = partial(survival_analysis, counts=counts, times=times, scale=scale)
         tabulated, survival = sites.together([(sites.schema, tabulate), (sites.schema, follow)])
 
@@ -62,10 +65,12 @@ def describe(sites: Federation, times: Sequence[float]) -> Findings:
     return findings
 
 
-def _tabulate(sites: Federation, counts: Counts, scale: Scale | None) -> _Table:
-    if scale is not None:
-        weighted = WeightedTable(sites, counts, scale)
-        return _Table(list(weighted.statistics()), weighted.numbers, list(weighted.notes()))
+def _tabulate_weights(sites: Federation, counts: Counts, numbers: Numbers, scale: Scale) -> _Table:
+    weighted = WeightedTable(sites, counts, numbers, scale)
+    return _Table(list(weighted.statistics()), numbers, list(weighted.notes()))
+
+
+def _tabulate(sites: Federation, counts: Counts) -> _Table:
     numbers = Numbers(sites, counts)
     numbers.add_quartiles()
     return _Table(list(statistics(counts, numbers)), numbers, [])

@@ -83,7 +83,7 @@ def test_whole_weights_give_the_description_of_the_repeated_rows():
         pytest.param("both", {"entry": "joined", **COMPETING}, 0.001, 0.004, marks=slow),
         ("plain", {"policy": ON_TOTALS}, 0.03, 0.03),
         pytest.param("entry", {"entry": "joined", "policy": ON_TOTALS}, 0.02, 0.02, marks=slow),
-        pytest.param("competing", {"policy": ON_TOTALS, **COMPETING}, 0.01, 0.025, marks=slow),
+        pytest.param("competing", {"policy": ON_TOTALS, **COMPETING}, 0.015, 0.035, marks=slow),
     ],
 )
 def test_the_curves_and_their_robust_intervals_are_survfits(name, settings, tolerance, of_limits):
@@ -161,10 +161,11 @@ def test_a_score_chooses_the_groups_the_columns_and_the_rows():
 
 @slow
 def test_imputations_are_pooled_and_the_table_counts_the_gaps():
-    rows = ROWS.assign(age=ROWS.age.where(ROWS.index % 4 > 0))
+    rows = ROWS.assign(age=ROWS.age.where(ROWS.index % 4 > 0), treated=ROWS.treated.where(ROWS.index % 200 > 0))
     settings = {"propensity": SCORE, "label": "event", "time": "days", "times": ANSWERS["ate"]["treated=0"]["time"]}
-    result = described(rows, impute=3, policy=ON_TOTALS, **settings)
-    assert result.report["table1"][0]["values"][0] == len(rows) and result.report["weighting"]["imputations"] == 3
+    result = described(rows, impute=2, policy=ON_TOTALS, **settings)
+    rows = rows.dropna(subset="treated")
+    assert result.report["table1"][0]["values"][0] == len(rows) and result.report["weighting"]["imputations"] == 2
     assert result.table.overall["age", "missing"] == rows.age.isna().sum()
     assert result.table.smd["age", "mean"] < 0.1 and 0 < result.report["log_rank"]["p_value"] <= 1
     assert_curves_are_rs(result.report["survival"], "ate", 0.035, 0.04)

@@ -42,6 +42,8 @@ def survival_analysis(
     if WHOLE_STEPS.applies(counts.policy):
         may_have_curve = WHOLE_STEPS.may_have_curves(stated, step)
         allowed = [group for group in groups if may_have_curve[group]]
+    if scale is not None:
+        allowed = [group for group in allowed if group not in scale.hidden_groups]
 
     plan = Plan(groups, allowed, stated, step, rows_are_dependent=bool(episodes.dependent[0]), scale=scale)
     jobs: list[Callable[[Federation], Any]] = [partial(Curves, counts=counts, plan=plan, times=times)]

@@ -44,6 +44,7 @@ class Rounding(NamedTuple):
     sites_with_own_rules: int  # Each has rounded its own part.
     has_entry: bool
     has_competing: bool
+    is_weighted: bool = False  # Its incidence is then never held, and always has a margin.
 
     @property
     def knows_the_error(self) -> bool:
@@ -107,7 +108,9 @@ class Rounding(NamedTuple):
         The price is that a time which is left out tells that a count was not near a whole step.
         """
         estimates = rounded.estimates
-        if not self.knows_the_error or estimates.at_risk.max() * MAX_ERROR_OF_INCIDENCE < self.step / 2:
+        if self.is_weighted or not self.knows_the_error:
+            return None
+        if estimates.at_risk.max() * MAX_ERROR_OF_INCIDENCE < self.step / 2:
             return None
         incidence = WHOLE_STEPS.incidence_at_steps(
             estimates.events, unrounded.events, unrounded.incidence, shown.n_rows

@@ -58,7 +58,11 @@ class Curves:
         self._grid = self._timing.grid
         self._times_were_asked = bool(times)
         self._rounding = Rounding(
-            plan.step, counts.sites_with_own_rules, self._options.entry is not None, bool(self._options.competing)
+            plan.step,
+            counts.sites_with_own_rules,
+            self._options.entry is not None,
+            bool(self._options.competing),
+            scale is not None,
         )
         self._joined = np.zeros(len(counts.rows))  # the rows that continue an earlier one, and are in no bin
         counted = self._count(sites)

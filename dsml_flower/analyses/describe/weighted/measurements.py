@@ -10,14 +10,13 @@ from functools import partial
 import numpy as np
 
 from dsml_flower.analyses.describe.counts import Counts
-from dsml_flower.analyses.describe.layout import GAP, OVERALL, numbers_of
+from dsml_flower.analyses.describe.layout import GAP, OVERALL, is_printed, numbers_of
 from dsml_flower.analyses.describe.measurements import MIN_VALUES_FOR_QUARTILES, QUARTILES, Figures, Numbers
 from dsml_flower.analyses.describe.report.contents import StatisticName
 from dsml_flower.analyses.describe.weighted.messages import WeighBins
-from dsml_flower.analyses.describe.weighted.scale import Scale
+from dsml_flower.analyses.describe.weighted.scale import Scale, policy_in_force
 from dsml_flower.analyses.describe.weighted.table_sums import means_and_squares
 from dsml_flower.analyses.describe.weighted.totals import WeightTotals
-from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_QUARTILE_OF_ONE_PATIENT, Spread
 from dsml_flower.disclosure.weighted_cells import NO_WEIGHT_OF_A_FEW
 from dsml_flower.protocol.quantile_messages import Series
@@ -36,6 +35,7 @@ class WeightedNumbers:
         self._totals = totals
         self._scale = scale
         self._features = numbers_of(counts.schema)
+        self._too_few = numbers.too_few | totals.hidden_groups
         self._quartiles: dict[tuple[int, int], dict[float, float]] = {}
 
         # Where a few gaps were summed with the values, they are taken to have had the mean weight.
@@ -57,7 +57,8 @@ class WeightedNumbers:
     def find_quartiles(self, sites: Federation) -> None:
         """Search the sites' weighted histograms for every quartile that the rules allow."""
         counts = self._counts
-        has_enough = ~self._numbers.too_few & (self._n_values >= MIN_VALUES_FOR_QUARTILES) & np.isfinite(self._sds)
+        has_enough = ~self._too_few & (self._n_values >= MIN_VALUES_FOR_QUARTILES) & np.isfinite(self._sds)
+        has_enough[[not is_printed(feature, counts.schema) for feature in self._features]] = False
         queries: dict[tuple[int, int], Query] = {}
         units: dict[Series, float] = {}
         for number, group in np.argwhere(has_enough).tolist():
@@ -81,9 +82,7 @@ class WeightedNumbers:
     def _unit(self, group: int) -> float:
         counts = self._counts
         mean_weight = self._totals.weight[group] / counts.rows[group]
-        # The coordinator does not know the policy of a site with rules of its own, and takes the default.
-        policy = Policy() if counts.sites_have_own_rules else counts.policy
-        return NO_WEIGHT_OF_A_FEW.unit_of_histograms(mean_weight, self._scale.are_frequencies, policy)
+        return NO_WEIGHT_OF_A_FEW.unit_of_histograms(mean_weight, self._scale.are_frequencies, policy_in_force(counts))
 
     def _allowed_query(self, number: int, group: int, unit: float) -> Query:
         """Return the query for those quartiles that the policy allows. Unequal weights make a group smaller."""
@@ -94,8 +93,6 @@ class WeightedNumbers:
             return query
         weight = self._totals.weight[group]
         squares = self._totals.squares[group]
-        if self._totals.squares_withheld:
-            return query._replace(shares=())
         share_with_a_value = self._numbers.n_values[number, group] / counts.rows[group]
         allowed = NO_QUARTILE_OF_ONE_PATIENT.allowed(
             round(share_with_a_value * weight / unit),
@@ -109,13 +106,14 @@ class WeightedNumbers:
         """Return a column's figures, once the totals have been judged and the quartiles found."""
         number = self._features.index(feature)
         is_dominated = self._totals.means_withheld[number]
-        figures = self._mean_and_sd(number, self._numbers.figures[feature]["mean"].hidden | is_dominated)
+        is_hidden = self._numbers.figures[feature]["mean"].hidden | self._totals.hidden_groups
+        figures = self._mean_and_sd(number, is_hidden | is_dominated)
         for share, name in QUARTILES.items():
             found = [self._quartiles.get((number, group), {}) for group in range(len(self._counts.rows))]
             values = np.array([quartiles.get(share, np.nan) for quartiles in found])
             if is_dominated:  # The same patient would make the quartiles.
                 values[:] = np.nan
-            has_values = self._numbers.too_few[number] | (self._numbers.n_values[number] > 0)
+            has_values = self._too_few[number] | (self._numbers.n_values[number] > 0)
             figures[name] = Figures(values, np.isnan(values) & has_values)
         return figures
 

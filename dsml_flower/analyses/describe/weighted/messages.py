@@ -70,7 +70,7 @@ class OfWeightedCells(OfCells):
     few_gaps: np.ndarray  # likewise. The weight of such a group's gaps stays with that of its values
 
     def shapes_of_flags(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"in_squares": (1,), "in_columns": (len(self.columns),), "in_means": (len(numbers_of(schema)),)}
+        return {"in_columns": (len(self.columns),), "in_means": (len(numbers_of(schema)),)}
 
 
 class WeightedCells(Sums):
@@ -79,7 +79,6 @@ class WeightedCells(Sums):
     sizes: Annotated[np.ndarray, Discloses("moments", "the sum of each group's weights, and of their squares")]
     cells: Annotated[np.ndarray, Discloses("moments", "the weight of each level in each group")]
     moments: Annotated[np.ndarray, Discloses("moments", "each numeric column's weighted mean and variance by group")]
-    in_squares: Annotated[np.ndarray, SITES_WITHHOLDING]
     in_columns: Annotated[np.ndarray, SITES_WITHHOLDING]
     in_means: Annotated[np.ndarray, SITES_WITHHOLDING]
 
@@ -92,30 +91,27 @@ class SumWeightedCells(OfWeightedCells, SumsRequest[WeightedCells], name="weight
         return self.shapes_of_flags(schema) | {
             "sizes": (2, places),
             "cells": (sum(self.n_lines(schema)) + len(self.columns), places),
-            "moments": (4, len(numbers_of(schema)), places),
+            "moments": (5, len(numbers_of(schema)), places),
         }
 
 
 class DominantWeights(Sums):
     """The fields of `Dominated`."""
 
-    in_groups: Annotated[np.ndarray, _DOMINANT]
-    in_squares: Annotated[np.ndarray, _DOMINANT]
     in_columns: Annotated[np.ndarray, _DOMINANT]
     in_means: Annotated[np.ndarray, _DOMINANT]
 
 
 class FindDominantWeights(OfWeightedCells, SumsRequest[DominantWeights], name="weighted.FindDominantWeights"):
-    """Its arrays are the totals of `WeightedCells`."""
+    """`cells` and `moments` are the totals of `WeightedCells`."""
 
     doing = "looking for dominant weights"
 
-    sizes: np.ndarray
     cells: np.ndarray
     moments: np.ndarray
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return self.shapes_of_flags(schema) | {"in_groups": (1,)}
+        return self.shapes_of_flags(schema)
 
 
 class WeightedBins(Sums):

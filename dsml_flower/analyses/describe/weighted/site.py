@@ -26,7 +26,7 @@ from dsml_flower.analyses.describe.weighted.messages import (
     WeightedCells,
     WeightedLogRankSums,
 )
-from dsml_flower.analyses.describe.weighted.table_sums import TableSums, WeightedRows, crossed
+from dsml_flower.analyses.describe.weighted.table_sums import WeightedRows, crossed, withheld_by_own_rules
 from dsml_flower.disclosure.curve_steps import Times
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
 from dsml_flower.disclosure.weighted_cells import NO_DOMINATED_WEIGHTED_SUM
@@ -65,14 +65,11 @@ def sum_weighted_cells(request: SumWeightedCells, rows: Rows) -> WeightedCells:
     sums = weighted.sums()
     withheld = {name: np.zeros(shape) for name, shape in request.shapes_of_flags(rows.schema).items()}
     if not rows.on_totals and NO_DOMINATED_WEIGHTED_SUM.applies(grouped.policy):
-        dominated = weighted.dominated(sums, grouped.policy)
-        NO_DOMINATED_WEIGHTED_SUM.require(dominated.in_groups[0], grouped.policy)
+        dominated = weighted.dominated(sums.cells, sums.moments, grouped.policy)
         withheld = {name: getattr(dominated, name).astype(float) for name in withheld}
     if grouped.has_own_rules:
         withheld["in_columns"][weighted.columns_with_a_few()] = 1
 
-    if withheld["in_squares"][0]:
-        sums.sizes[1] = 0
     for column in np.flatnonzero(withheld["in_columns"]):
         sums.cells[weighted.cells_of_columns[column]] = 0
     sums.moments[:, withheld["in_means"] > 0] = 0
@@ -83,7 +80,7 @@ def sum_weighted_cells(request: SumWeightedCells, rows: Rows) -> WeightedCells:
 def find_dominant_weights(request: FindDominantWeights, rows: Rows) -> DominantWeights:
     """Judge the site's patients against the sums over all sites."""
     weighted = WeightedRows(grouped_rows(rows, request.gaps_join), weights_of(rows), request)
-    dominated = weighted.dominated(TableSums(request.sizes, request.cells, request.moments), rows.site.policy)
+    dominated = weighted.dominated(request.cells, request.moments, rows.site.policy)
     flags = {name: values.astype(float) for name, values in dominated._asdict().items()}
     return DominantWeights(rows=rows.table.n_rows, **flags)
 
@@ -116,6 +113,7 @@ def weigh_stretches(request: WeighStretches, rows: Rows) -> StretchSums:
     """Sum the weights of each group's events, censored times and entries over the stretches of the request."""
     grouped = grouped_rows(rows, request.gaps_join)
     sums = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
+    is_withheld = withheld_by_own_rules(grouped)
     shown = curves.shown_times(request, rows) if grouped.has_own_rules else {}
     for index, group in enumerate(request.groups):
         members = grouped.members[group]
@@ -126,7 +124,7 @@ def weigh_stretches(request: WeighStretches, rows: Rows) -> StretchSums:
             by_bin = _by_own_rules(request, rows, grouped, group, shown[group].times) if group in shown else None
         else:
             by_bin = _sums_by_bin(request, rows, members, group in request.with_unfollowed)
-        if by_bin is None:
+        if by_bin is None or is_withheld[group]:
             sums["withheld"][index] = 1
             continue
         for name, times in zip(("spells", "weights", "squares"), by_bin, strict=True):

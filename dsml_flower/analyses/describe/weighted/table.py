@@ -5,7 +5,6 @@ are still counted, and the other figures are weighted.
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -36,17 +35,16 @@ _LOOSEST_SHARE = 0.1  # A group has no percentages if the weight of its gaps is 
 
 
 class WeightedTable:
-    def __init__(self, sites: Federation, counts: Counts, scale: Scale) -> None:
-        """Apply the unweighted rules, sum the weights where those allow it, and judge the sums."""
+    def __init__(self, sites: Federation, counts: Counts, numbers: Numbers, scale: Scale) -> None:
+        """Sum the weights where the unweighted rules allow it, and judge the sums."""
         self._counts = counts
         self._scale = scale
-        measure = partial(Numbers, counts=counts)
-        pool = partial(pools_of, counts=counts)
-        self.numbers, pools = sites.together([(sites.schema, measure), (sites.schema, pool)])
-        self._totals = WeightTotals(sites, counts, scale, pools, self.numbers.too_few)
-        self._weighted = WeightedNumbers(counts, self.numbers, self._totals, scale)
+        self._numbers = numbers
+        pools = pools_of(sites, counts, scale)
+        self._totals = WeightTotals(sites, counts, scale, pools, self._numbers.too_few)
+        self._weighted = WeightedNumbers(counts, self._numbers, self._totals, scale)
         sites.together([(sites.schema, self._totals.judge), (sites.schema, self._weighted.find_quartiles)])
-        self.numbers.has_smoothed_quartiles = self._weighted.has_smoothed_quartiles
+        self._numbers.has_smoothed_quartiles = self._weighted.has_smoothed_quartiles
 
     def statistics(self) -> Iterator[Statistic]:
         """Yield the table's lines: the groups' sizes, and then each column's."""
@@ -54,7 +52,7 @@ class WeightedTable:
         yield from self._lines_of_sizes()
         for feature in columns_in_order(counts):
             cells = self._totals.cells(feature)
-            if feature in self.numbers.figures:
+            if feature in self._numbers.figures:
                 yield from lines_of_a_number(counts, feature, self._weighted.figures(feature))
             else:
                 yield from self._lines_of_a_category(feature, cells)
@@ -67,7 +65,7 @@ class WeightedTable:
         counts = self._counts
         totals = self._totals
         rows, *patients = lines_of_sizes(counts)
-        weight = Figures(totals.weight, counts.sizes.hidden)
+        weight = Figures(totals.weight, totals.hidden_groups)
         if self._scale.are_frequencies:
             yield self._line_of_weights("", None, "rows", weight)
             yield from patients
@@ -77,7 +75,7 @@ class WeightedTable:
         yield self._line_of_weights("", None, "weight", weight)
         with np.errstate(all="ignore"):
             effective = totals.weight**2 / totals.squares  # Kish (1965)
-        yield statistic_line(counts, "", None, "effective", Figures(effective, weight.hidden | totals.squares_withheld))
+        yield statistic_line(counts, "", None, "effective", Figures(effective, weight.hidden))
 
     def _lines_of_a_category(self, feature: Feature, cells: Figures) -> Iterator[Statistic]:
         """Yield a line of weights and a line of percentages for each level."""
@@ -96,7 +94,7 @@ class WeightedTable:
             if not has_a_line(counts, feature, index, level):
                 continue
             yield self._line_of_weights(feature.name, level, "count", cells.at(index))._replace(smd=smd)
-            is_hidden = cells.hidden[index] | is_vague | counts.sizes.hidden
+            is_hidden = cells.hidden[index] | is_vague | self._totals.hidden_groups
             yield statistic_line(counts, feature.name, level, "percent", Figures(percentages[index], is_hidden))
             smd = None  # It stands on the first line only.
 
@@ -107,26 +105,31 @@ class WeightedTable:
         return line._replace(values=[None if value is None else round(value) for value in line.values])
 
     def notes(self) -> Iterator[Notice]:
-        """Yield a note on the figures that the unweighted table would give, and this one withholds."""
+        """Yield notes on the figures that the unweighted table would give, and this one withholds."""
         counts = self._counts
+        groups = [
+            counts.name(group)
+            for group in counts.shown
+            if self._totals.hidden_groups[group] and not counts.sizes.hidden[group]
+        ]
+        if groups:
+            yield Notice.general(
+                f"There are no weighted figures for {listed(groups)}. In one of them a few patients' weights stand "
+                "apart from the others' (max-leverage), and the others cover for it."
+            )
         names = []
         for feature in columns_in_order(counts):
-            if feature in self.numbers.figures:
+            if feature in self._numbers.figures:
                 is_hidden = self._weighted.figures(feature)["mean"].hidden
-                was_hidden = self.numbers.figures[feature]["mean"].hidden
+                was_hidden = self._numbers.figures[feature]["mean"].hidden
             else:
                 is_hidden = self._totals.cells(feature).hidden
                 was_hidden = counts.tables[feature].hidden
-            if np.any(is_hidden & ~was_hidden):
+            if np.any(is_hidden & ~was_hidden & ~self._totals.hidden_groups):
                 names.append(feature.name)
         if names:
             yield Notice.general(
                 f"More is withheld of {listed(names)} than without weights. With the margins or with another column, "
                 "the figures would give the weight of a few patients (min-group-rows), or one patient's weight "
                 "dominates them (max-leverage)."
-            )
-        if self._totals.squares_withheld:
-            yield Notice.general(
-                "The effective numbers are withheld, since they would give one patient's weight, which is far above "
-                "the others' (max-leverage). The weighted figures rest heavily on that patient."
             )

@@ -24,14 +24,13 @@ class TableSums(NamedTuple):
 
     sizes: np.ndarray  # the weights, and the squares of each patient's
     cells: np.ndarray  # the weight of each column's lines, and then of its pool
-    moments: np.ndarray  # for each number: some rows, their weight, and its weighted standardised values and squares
+    # For each number: some rows, their weights and squared weights, and its weighted standardised values and squares.
+    moments: np.ndarray
 
 
 class Dominated(NamedTuple):
     """Flags for the figures in which one patient has too large a share, in any place."""
 
-    in_groups: np.ndarray
-    in_squares: np.ndarray
     in_columns: np.ndarray
     in_means: np.ndarray
 
@@ -50,8 +49,16 @@ def means_and_squares(weight: np.ndarray, sums: np.ndarray, squares: np.ndarray)
 
 
 def _places(grouped: GroupedRows, request: OfCells) -> list[np.ndarray]:
-    hidden = np.isin(np.arange(len(grouped.members)), request.hidden_groups)
-    return grouped.members_and_rest(hidden | grouped.size_ranges.hidden)
+    return grouped.members_and_rest(_hidden_groups(grouped, request))
+
+
+def _hidden_groups(grouped: GroupedRows, request: OfCells) -> np.ndarray:
+    return np.isin(np.arange(len(grouped.members)), request.hidden_groups) | withheld_by_own_rules(grouped)
+
+
+def withheld_by_own_rules(grouped: GroupedRows) -> np.ndarray:
+    """Flag the groups in which the site's own rules withhold the mean weight, and so every weighted figure."""
+    return grouped.withheld_numbers(grouped.schema.design.feature(grouped.schema.options.weights or ""))
 
 
 def crossed(grouped: GroupedRows, request: OfCells) -> Crossed:
@@ -99,42 +106,42 @@ class WeightedRows:
             for place, members in enumerate(self._places):
                 cells[lines, place] = np.bincount(line_indices[members], self._weights[members], len(cells[lines]))
 
-        moments = np.zeros((4, len(self._numbers), n_places))
+        moments = np.zeros((5, len(self._numbers), n_places))
         for number in range(len(self._numbers)):
             for place, (members, values) in enumerate(self._values(number)):
                 weights = self._weights[members]
-                moments[:, number, place] = len(members), weights.sum(), weights @ values, weights @ values**2
+                moments[:, number, place] = (
+                    len(members),
+                    weights.sum(),
+                    weights @ weights,
+                    weights @ values,
+                    weights @ values**2,
+                )
         return TableSums(sizes, cells, moments)
 
-    def dominated(self, total: TableSums, policy: Policy) -> Dominated:
-        """Judge each patient's share in the `total`, which is over this site's rows or over all sites'."""
-        flags = Dominated(*(np.zeros(size, bool) for size in (1, 1, len(self._n_lines), len(self._numbers))))
-        for place, members in enumerate(self._places):
-            by_patient = self._by_patient(self._weights[members], members)
-            flags.in_groups[0] |= NO_DOMINATED_WEIGHTED_SUM.dominates(
-                _shares(by_patient, total.sizes[0, place]), policy
-            )
-            flags.in_squares[0] |= NO_DOMINATED_WEIGHTED_SUM.dominates(
-                _shares(by_patient**2, total.sizes[1, place]), policy
-            )
-
+    def dominated(self, cells: np.ndarray, moments: np.ndarray, policy: Policy) -> Dominated:
+        """Judge each patient's share in these sums, which are over this site's rows or over all sites'."""
+        flags = Dominated(*(np.zeros(size, bool) for size in (len(self._n_lines), len(self._numbers))))
         for column, lines in enumerate(self.cells_of_columns):
             line_indices = self._line_indices(column)
             for place, members in enumerate(self._places):
-                shares = _shares(self._weights[members], total.cells[lines, place][line_indices[members]])
+                shares = _shares(self._weights[members], cells[lines, place][line_indices[members]])
                 by_patient = self._by_patient(shares, members, line_indices[members])
                 flags.in_columns[column] |= NO_DOMINATED_WEIGHTED_SUM.dominates(by_patient, policy)
 
-        means, squares = means_and_squares(*total.moments[1:])
+        n_rows, weight, squared_weights, sums, squares = moments
+        means, squares = means_and_squares(weight, sums, squares)
+        mean_weights, scatter = means_and_squares(n_rows, weight, squared_weights)
         for number in range(len(self._numbers)):
             for place, (members, values) in enumerate(self._values(number)):
                 weights = self._weights[members]
                 # These are the leverages in a weighted model of a constant and the column.
-                leverages = _shares(weights, total.moments[1, number, place])
+                leverages = _shares(weights, weight[number, place])
                 leverages += _shares(weights * (values - means[number, place]) ** 2, squares[number, place])
-                flags.in_means[number] |= NO_DOMINATED_WEIGHTED_SUM.dominates(
-                    self._by_patient(leverages, members), policy
-                )
+                # Gaps can leave one patient whose weight is unlike those of all the others with a value.
+                apart = _shares((weights - mean_weights[number, place]) ** 2, scatter[number, place])
+                largest = np.maximum(self._by_patient(leverages, members), self._by_patient(apart, members))
+                flags.in_means[number] |= NO_DOMINATED_WEIGHTED_SUM.dominates(largest, policy)
         return flags
 
     def columns_with_a_few(self) -> np.ndarray:
@@ -162,6 +169,7 @@ class WeightedRows:
             is_counted[grouped.members[group]] = True
 
         hidden = (self._request.hidden_means[number] > 0) | grouped.withheld_numbers(feature)
+        hidden |= _hidden_groups(grouped, self._request)
         *places, rest = grouped.members_and_rest(hidden)
         for members in (*places, rest[:0] if hidden[OVERALL] else rest):
             counted = members[is_counted[members]]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.analyses.describe.counts import Counts
-from dsml_flower.analyses.describe.layout import GAP, OVERALL, described, is_printed, numbers_of
+from dsml_flower.analyses.describe.layout import GAP, described, is_printed, numbers_of
 from dsml_flower.analyses.describe.measurements import Figures
 from dsml_flower.analyses.describe.weighted.messages import (
     CrossColumns,
@@ -21,13 +21,12 @@ from dsml_flower.analyses.describe.weighted.scale import Scale
 from dsml_flower.analyses.describe.weighted.table_sums import slices_of
 from dsml_flower.disclosure.weighted_cells import NO_DOMINATED_WEIGHTED_SUM, NO_WEIGHT_OF_A_FEW, Crossed
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.support.errors import RunError
 from dsml_flower.tables.feature import Feature
 
 _GROUPS = np.s_[..., :-1]  # The last place of a reply, which is the hidden groups together, is only for the rules.
 
 
-def pools_of(sites: Federation, counts: Counts) -> dict[Feature, np.ndarray]:
+def pools_of(sites: Federation, counts: Counts, scale: Scale) -> dict[Feature, np.ndarray]:
     """Return a mask of the pooled lines of each category, and then of each number with gaps.
 
     A line that is hidden in one group is pooled in all, since the margins would give differences of a few weights.
@@ -36,18 +35,19 @@ def pools_of(sites: Federation, counts: Counts) -> dict[Feature, np.ndarray]:
     columns = [feature for feature in counts.tables if feature not in numbers]
     columns.sort(key=lambda feature: is_printed(feature, sites.schema))  # The score's balance has shown the others.
     columns += [feature for feature in numbers if counts.tables[feature].high[GAP].any()]
-    hidden = [np.asarray(counts.tables[feature].hidden[:, ~counts.sizes.hidden].any(axis=1)) for feature in columns]
+    in_shown_groups = [np.delete(counts.tables[feature].hidden, scale.hidden_groups, axis=1) for feature in columns]
+    hidden = [np.asarray(cells.any(axis=1)) for cells in in_shown_groups]
     if columns and NO_WEIGHT_OF_A_FEW.applies(counts.policy):
-        request = CrossColumns(**_of_cells(counts, columns), most=counts.policy.min_group_rows)
+        request = CrossColumns(**_of_cells(counts, scale, columns), most=counts.policy.min_group_rows)
         crossed = Crossed(sites.evidence(request).patients, slices_of(list(map(len, hidden))), counts.has_repeats)
         hidden = NO_WEIGHT_OF_A_FEW.pools(crossed, hidden, counts.policy)
     return dict(zip(columns, hidden, strict=True))
 
 
-def _of_cells(counts: Counts, columns: list[Feature]) -> dict[str, Any]:
+def _of_cells(counts: Counts, scale: Scale, columns: list[Feature]) -> dict[str, Any]:
     return {
         "columns": tuple(map(described(counts.schema).index, columns)),
-        "hidden_groups": tuple(np.flatnonzero(counts.sizes.hidden[:OVERALL]).tolist()),
+        "hidden_groups": scale.hidden_groups,
         "gaps_join": counts.gaps_join,
     }
 
@@ -69,7 +69,7 @@ class WeightTotals:
         self._counts = counts
         self._pools = pools
         self._request = SumWeightedCells(
-            **_of_cells(counts, list(pools)),
+            **_of_cells(counts, scale, list(pools)),
             unit=scale.unit,
             pools=tuple(tuple(np.flatnonzero(pool).tolist()) for pool in pools.values()),
             hidden_means=hidden_means.astype(int),
@@ -79,31 +79,24 @@ class WeightTotals:
         self.weight = scale.unit * self._total.sizes[0][_GROUPS]
         self.squares = scale.unit**2 * self._total.sizes[1][_GROUPS]
         self.rows_summed = self._total.moments[0][_GROUPS]
-        self.moments = scale.unit * self._total.moments[1:][_GROUPS]
-        self.squares_withheld = bool(self._total.in_squares[0])
+        self.moments = scale.unit * self._total.moments[[1, 3, 4]][_GROUPS]  # the weight, the sums and the squares
+        self.hidden_groups = np.isin(np.arange(len(counts.rows)), scale.hidden_groups)
         self.columns_withheld = self._total.in_columns > 0
         self.means_withheld = self._total.in_means > 0
 
     def judge(self, sites: Federation) -> None:
         """Have each site judge its patients against the totals, and withhold what one of them dominates."""
-        policy = self._counts.policy
-        if not NO_DOMINATED_WEIGHTED_SUM.applies(policy):
+        if not NO_DOMINATED_WEIGHTED_SUM.applies(self._counts.policy):
             return
         asked = vars(self._request)
         total = self._total
-        found = sites.evidence(
-            FindDominantWeights(**asked, sizes=total.sizes, cells=total.cells, moments=total.moments)
-        )
-        refusal = NO_DOMINATED_WEIGHTED_SUM.judge(found.in_groups[0], policy)
-        if refusal is not None:
-            raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}")
-        self.squares_withheld |= bool(found.in_squares[0])
+        found = sites.evidence(FindDominantWeights(**asked, cells=total.cells, moments=total.moments))
         self.columns_withheld |= found.in_columns > 0
         self.means_withheld |= found.in_means > 0
 
     def cells(self, feature: Feature) -> Figures:
         """Return the weight of each of a column's lines. A number without gaps has all its weight in the first."""
-        hidden_groups = self._counts.sizes.hidden
+        hidden_groups = self.hidden_groups
         if feature not in self._pools:
             weights = np.array([self.weight, np.zeros(len(self.weight))])
             return Figures(weights, np.tile(hidden_groups, (2, 1)))
