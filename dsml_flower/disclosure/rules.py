@@ -35,7 +35,7 @@ from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT
 from dsml_flower.disclosure.thin_parts import NO_THIN_PARTS
-from dsml_flower.disclosure.weighted_cells import NO_DOMINANT_WEIGHT, NO_WEIGHT_OF_A_FEW
+from dsml_flower.disclosure.weighted_cells import NO_DOMINATED_WEIGHTED_SUM, NO_WEIGHT_OF_A_FEW
 from dsml_flower.disclosure.weighted_steps import WEIGHTED_STEPS
 from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
@@ -63,7 +63,7 @@ RULES: tuple[Rule, ...] = (
     NO_FEW_BY_RELATED_COLUMNS,
     NO_QUARTILE_OF_ONE_PATIENT,
     NO_WEIGHT_OF_A_FEW,
-    NO_DOMINANT_WEIGHT,
+    NO_DOMINATED_WEIGHTED_SUM,
     WHOLE_STEPS,
     WEIGHTED_STEPS,
     ENOUGH_EVENTS,

@@ -227,6 +227,8 @@ class Study(
     def as_description(self) -> "Study":
         """Return the description of the same rows and columns, whatever model the settings were for."""
         of_models = {*names_in("method", "evaluation"), *settings_of_models()}
+        if self.analysis != DESCRIBE:
+            of_models |= {"impute", "auxiliary"}
         unset = {setting.name: setting.default for setting in all_settings() if setting.name in of_models}
         return self.having(**unset | {"strategy": DESCRIBE})
 
@@ -385,8 +387,6 @@ def settings_of_models() -> list[str]:
         "against",
         "baseline",
         "effect",
-        "impute",
-        "auxiliary",
         "cv",
         "holdout",
         "test",

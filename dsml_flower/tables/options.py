@@ -264,7 +264,11 @@ class ColumnOptions:
     def needed_for_the_score(self) -> list[str]:
         """Return the file's columns that a row must have for its propensity score, unless they are imputed."""
         score = self.formulas().score
-        return [] if score is None or self.impute is not None else score.columns()
+        if score is None:
+            return []
+        if self.impute is None:
+            return score.columns()
+        return [score.treatment] if self.describing else []  # A table's groups are the same in every imputation.
 
     def is_only_for_the_score(self, variable: str) -> bool:
         """Return whether a description has this variable only because ⟦propensity⟧ needs it."""

@@ -146,6 +146,8 @@ def _useless(kind: str, settings: Settings) -> Iterator[str]:
     if not settings.get("time") and kind != EVALUATE:
         yield from _OF_SURVIVAL
     if kind == DESCRIBE:
+        if not settings.get("propensity"):
+            yield "impute"
         if not _label_in(settings):
             yield from ("time", "positive")
         return
