@@ -5,6 +5,7 @@ All text is plain, and each view escapes it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import NamedTuple
 
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Drawing
@@ -51,13 +52,20 @@ class Table:
     rows: Sequence[Row]
     notes: Sequence[str] = ()
     number: str = ""  # such as 2 or S1
+    spanners: Sequence[str] = ()  # for each column, a heading above its own that it shares with its neighbours
+
+    @property
+    def spans(self) -> list[tuple[str, int]]:
+        """Each of the upper headings, with its number of columns."""
+        return [(text, len(list(columns))) for text, columns in groupby(self.spanners)]
 
     def cells_of(self, row: Row) -> list[str]:
         return [*row.cells, *[""] * (len(self.header) - len(row.cells))]
 
     def with_columns(self, columns: Sequence[int]) -> "Table":
         rows = [row._replace(cells=[self.cells_of(row)[column] for column in columns]) for row in self.rows]
-        return replace(self, header=[self.header[column] for column in columns], rows=rows)
+        spanners = [self.spanners[column] for column in columns] if self.spanners else ()
+        return replace(self, header=[self.header[column] for column in columns], rows=rows, spanners=spanners)
 
     def without_empty_columns(self) -> "Table":
         filled = {column for row in self.rows for column, cell in enumerate(row.cells) if cell}
@@ -99,6 +107,18 @@ class Exhibits:
     supplementary_tables: list[Table] = field(default_factory=list)
     supplementary_figures: list[Figure] = field(default_factory=list)
     equations: list[Block] = field(default_factory=list)
+
+    def find(self, table: Table) -> str | None:
+        """Return what the text calls an earlier table with the same cells, if there is one."""
+        for earlier in (*self.tables, *self.supplementary_tables):
+            if (earlier.header, earlier.rows) == (table.header, table.rows):
+                return f"table {earlier.number}"
+        return None
+
+    def has_caption(self, caption: str) -> bool:
+        tables = [*self.tables, *self.supplementary_tables]
+        figures = [*self.figures, *self.supplementary_figures]
+        return caption in [table.caption for table in tables] + [figure.caption for figure in figures]
 
     def add(self, exhibit: Table | Figure) -> str:
         """Put it in the paper, and return what the text calls it."""

@@ -18,6 +18,7 @@ _OUR_LEVELS = {MISSING_LEVEL: "missing", OTHER_LEVEL: "other"}
 _WITH_UNIT = re.compile(r"(.+) \(([^()]+)\)")
 _SPLINE = re.compile(r"spline\((.+), (?:\d+|knots=\[[^\]]*\])\)(?:=(.+))?")
 _AS_CATEGORY = re.compile(r"C\((.+)\)")
+_AS_IS = re.compile(r"I\((.+)\)")
 _PIECE_OF_ARITHMETIC = re.compile(rf"`(?P<quoted>[^`]+)`|(?P<bare>{NAME})(?P<call>\()?|\^(?P<power>\d)(?![\d.])|[*-]")
 _SIGNS = {"*": TIMES, "-": MINUS}
 
@@ -32,7 +33,7 @@ class Factor(NamedTuple):
 
 def opening(text: str) -> str:
     """Return the text with a capital, unless its first word is no plain word, as `eGFR` and `wt_loss` are not."""
-    first_word = re.split(r"[ ,:-]", text, maxsplit=1)[0]
+    first_word = re.split(r"[ ,:/-]", text, maxsplit=1)[0]
     if first_word.isalpha() and first_word.islower() and first_word.isascii():
         return text[0].upper() + text[1:]
     return text
@@ -73,7 +74,8 @@ class Names:
             return self._of_columns[column_key(variable)]
         if variable in self._columns:
             return variable
-        return self.arithmetic(variable)
+        as_is = _AS_IS.fullmatch(variable)
+        return self.arithmetic(as_is[1] if as_is else variable)
 
     def bare(self, variable: str) -> str:
         """Return the name without its unit."""

@@ -139,7 +139,7 @@ def risk(value: float, low: float | None = None, high: float | None = None, unit
     """Return a share as in `12.5% (10.1 to 15.2)`. A narrow interval gets more decimals."""
     if low is None or high is None or low == high:
         return f"{fixed(100 * value, 1)}{unit}"
-    decimals = min(max(1, decimals_for(100 * (high - low))), _MAX_DECIMALS)
+    decimals = min(max(1, decimals_for(100 * (high - low) / 2, digits=1)), _MAX_DECIMALS)
     return f"{fixed(100 * value, decimals)}{unit} ({fixed(100 * low, decimals)} to {fixed(100 * high, decimals)})"
 
 

@@ -10,16 +10,19 @@ from dsml_flower.analyses.plan.manuscript.content import Exhibits
 from dsml_flower.analyses.plan.manuscript.names import Names, opening
 from dsml_flower.analyses.plan.paper import Paper, Part
 from dsml_flower.families import family_named
+from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import joined
 from dsml_flower.support.text import counted
+from dsml_flower.tables.formula.tokens import NAME
 
 _YES = ("1", "yes", "y", "true")
 _TIME_UNITS = ("years", "months", "weeks", "days", "hours")
-_NOUNS = {"describe": "description", "fit": "model", "evaluate": "external validation"}
+_NOUNS = {"describe": "descriptive analysis", "fit": "model", "evaluate": "external validation"}
+_PLURALS = {"describe": "descriptive analyses", "fit": "models", "evaluate": "external validations"}
 
 
 @dataclass(eq=False)
@@ -55,17 +58,30 @@ class Subject:
     @property
     def heading(self) -> str:
         if self.part.kind == "describe":
-            return self.part.title or self._numbered("Characteristics of the patients")
+            return self._numbered(self.part.title or opening(self.characteristics))
         if self.part.kind == "evaluate":
             return self.part.title or opening(f"{self.label.removeprefix('the ')} of the model of {self.outcome}")
         return self._numbered(self.part.title or opening(f"{self.model_name} of {self.outcome}"))
+
+    @property
+    def is_weighted_table(self) -> bool:
+        """Whether it is a description whose counts are no numbers of patients."""
+        table = self.report.section(TableOne)
+        return table is not None and table.weighting is not None and table.weighting.kind != "frequency"
+
+    @property
+    def characteristics(self) -> str:
+        return f"{'weighted ' if self.is_weighted_table else ''}characteristics of the patients"
 
     def _numbered(self, text: str) -> str:
         return text if self.ordinal is None else f"{opening(self.label)}: {text}"
 
     def captioned(self, text: str) -> str:
         """Return a caption that says which analysis it is of, where there are several."""
-        return opening(text if self.ordinal is None else f"{text} ({self.label})")
+        is_clear = (
+            self.ordinal is None and not self.report.is_evaluation and not self.exhibits.has_caption(opening(text))
+        )
+        return opening(text if is_clear else f"{text} ({self.label.removeprefix('the ')})")
 
     @property
     def is_protected(self) -> bool:
@@ -82,9 +98,15 @@ class Subject:
             patients += [line.values[0] for line in table.table1 if line.statistic == "patients"]  # type: ignore[misc]
         mixed = report.section(RandomEffectsSection)
         has_groups = mixed is not None and any(groups.column for groups in mixed.model.groups)
-        if has_groups or any(count not in (None, report.rows) for count in patients):
+        if has_groups or self._has_frequencies or any(count not in (None, report.rows) for count in patients):
             return "record"
         return "patient"
+
+    @property
+    def _has_frequencies(self) -> bool:
+        """Whether a row stands for several patients."""
+        is_sampled = self.is_weighted_table or (self.estimates is not None and self.estimates.sampling_weights)
+        return bool(self.report.settings.get("weights")) and not is_sampled
 
     @property
     def size(self) -> str:
@@ -116,6 +138,9 @@ class Subject:
         has_competing = bool(self.report.settings.get("competing"))
         if not has_competing and all(level.casefold() in _YES for level in levels):
             return names.bare(column)
+        if not has_competing and names.has_column(column) and all(value.casefold() in _YES for value in values):
+            is_of_a_status = "status" in names.column(column).casefold() and names.has_level(column, values[0])
+            return levels[0] if is_of_a_status else names.bare(column)
         if all(names.has_level(column, value) for value in values):
             return " or ".join(levels)
         if not has_competing and names.has_column(column) and all(map(str.isdigit, levels)):
@@ -157,10 +182,10 @@ def subjects_of(paper: Paper, exhibits: Exhibits) -> list[Subject]:
 
 def source_columns(report: Report) -> list[str]:
     """Return the report's columns, less any that the formula computes, as `log(x)`."""
-    formula = "".join(str(report.settings.get("formula", "")).split())
-    computed = [name for name in report.columns if not name.isidentifier() and "".join(name.split()) in formula]
-    is_arithmetic = {name for name in computed if f"`{name}`" not in report.settings["formula"] and "(" in name}
-    return [name for name in report.columns if name not in is_arithmetic]
+    formulas = " ".join(str(report.settings.get(name, "")) for name in ("formula", "against", "propensity"))
+    # In a formula, a column whose own name has such signs is in backticks.
+    bare = "".join(re.sub(r"`[^`]*`", " ", formulas).split())
+    return [name for name in report.columns if re.fullmatch(NAME, name) or "".join(name.split()) not in bare]
 
 
 def levels_in(report: Report) -> Iterator[tuple[str, str]]:
@@ -168,17 +193,19 @@ def levels_in(report: Report) -> Iterator[tuple[str, str]]:
     for section in report.sections:
         if isinstance(section, TableOne):
             yield from ((line.column, line.level) for line in section.table1 if line.level is not None)
+        elif isinstance(section, PropensitySection):
+            yield from ((line.column, line.level) for line in section.balance if line.level is not None)
         elif isinstance(section, EstimatesSection) and section.estimates.level_counts is not None:
             yield from ((count.column, count.level) for count in section.estimates.level_counts.levels)
 
 
 def labels_of(subjects: Sequence[Subject]) -> str:
-    """Return what a sentence calls several analyses, as in `the description and models 1 and 2`."""
+    """Return what a sentence calls several analyses, as in `the descriptive analysis and models 1 and 2`."""
     labels = []
-    for kind, noun in _NOUNS.items():
+    for kind, plural in _PLURALS.items():
         of_kind = [subject for subject in subjects if subject.part.kind == kind]
         if len(of_kind) == 1:
             labels.append(of_kind[0].label)
         elif of_kind:
-            labels.append(f"{noun}s {joined([str(subject.ordinal) for subject in of_kind])}")
+            labels.append(f"{plural} {joined([str(subject.ordinal) for subject in of_kind])}")
     return joined(labels)

@@ -93,7 +93,7 @@ def _draw_plot(axes: Axes, plot: Plot, lettering: Lettering, room: float) -> Non
 
 
 def _style_of(series: Series) -> dict[str, Any]:
-    style: dict[str, Any] = {"color": series.colour, "linewidth": 0.8 if series.colour == PALE else 1.3}
+    style: dict[str, Any] = {"color": series.colour, "linewidth": 1.3 if series.name or series.marks else 0.8}
     if series.dash:
         style["linestyle"] = (0, tuple(float(length) / 1.5 for length in series.dash.split()))
     elif series.name:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from dsml_flower.analyses.describe.report.contents import Statistic
+from dsml_flower.analyses.describe.report import weighting_words
+from dsml_flower.analyses.describe.report.contents import Statistic, Weighting
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript import numbers
 from dsml_flower.analyses.plan.manuscript.content import Row, Table
@@ -13,6 +14,7 @@ from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.report.formats import joined
 
 _OF_CURVES = ("followed", "events")
+_SIZES = {"patients": "Patients", "weight": "Sum of weights", "effective": "Effective number"}
 _MAX_IN_SENTENCE = 2  # characteristics
 _ONE_DECIMAL_BELOW = 100  # an SD
 
@@ -26,26 +28,31 @@ def characteristics(subject: Subject, section: TableOne) -> list[str]:
     header = ["Characteristic"]
     for index, group in enumerate(section.groups):
         header.append(f"{opening(group_name(subject, section, group))} (n={_count(sizes[None, 'rows'], index)})")
-    rows = []
-    if (None, "patients") in sizes:
-        rows.append(Row(["Patients, n", *_counts(sizes[None, "patients"])]))
+    rows = [Row([name, *_counts(sizes[None, key])]) for key, name in _SIZES.items() if (None, key) in sizes]
     for column, lines in by_column.items():
         first, *others = _rows_of(subject, column, lines, len(section.groups))
         smd = next((numbers.fixed(line.smd, 2) for line in lines.values() if line.smd is not None), "")
         rows += [first._replace(cells=[*first.cells, smd]), *others]
 
-    caption = "Characteristics of the patients"
+    caption = subject.characteristics
     if section.by is not None:
         caption += f", by {subject.names.bare(section.by)}"
-    table = Table(subject.part.title or caption, [*header, "SMD"], rows, list(_notes(subject, section)))
+    table = Table(subject.part.title or opening(caption), [*header, "SMD"], rows, list(_notes(subject, section)))
     reference = subject.exhibits.add(table.without_empty_columns())
     return [f"{opening(reference)} describes the {subject.size}.", *_sentences(subject, by_column)]
 
 
 def group_name(subject: Subject, section: TableOne, group: str) -> str:
     if section.by is None or group == section.groups[0]:
-        return f"all {subject.unit}s"
+        return "all patients" if subject.unit == "patient" else "overall"
     return subject.names.group(section.by, group.removeprefix(f"{section.by}="))
+
+
+def named_weighting(subject: Subject, section: TableOne) -> Weighting | None:
+    weighting = section.weighting
+    if weighting is None or weighting.column is None:
+        return weighting
+    return weighting._replace(column=subject.names.bare(weighting.column))
 
 
 def _by_column(subject: Subject, section: TableOne) -> dict[str, Lines]:
@@ -68,16 +75,16 @@ def _rows_of(subject: Subject, column: str, lines: Lines, n_groups: int) -> Iter
         yield Row(["Median (IQR)", *_medians(lines)], is_indented=True)
     elif column == subject.report.label and len(levels) == 2 and len({*subject.event_values} & {*levels}) == 1:
         (event,) = {*subject.event_values} & {*levels}
-        yield Row([opening(subject.outcome), *_shares(lines, event)])
+        yield Row([opening(subject.outcome), *_shares(subject, lines, event)])
     elif len(levels) == 1:
         level = names.level(column, levels[0])
         if level.casefold() != "yes":
             name += f": {level}" if names.has_level(column, levels[0]) else f" = {level}"
-        yield Row([name, *_shares(lines, levels[0])])
+        yield Row([name, *_shares(subject, lines, levels[0])])
     else:
         yield Row([name, *[""] * n_groups])
         for level in levels:
-            yield Row([opening(names.level(column, level)), *_shares(lines, level)], is_indented=True)
+            yield Row([opening(names.level(column, level)), *_shares(subject, lines, level)], is_indented=True)
     missing = lines[None, "missing"]
     if any(missing.values) or missing.withheld[0]:
         yield Row(["Missing", *_counts(missing)], is_indented=True)
@@ -99,12 +106,18 @@ def _absent(line: Statistic, group: int) -> str:
     return WITHHELD if line.withheld[group] else DASH
 
 
-def _shares(lines: Lines, level: str) -> list[str]:
+def _shares(subject: Subject, lines: Lines, level: str) -> list[str]:
+    """Return each group's count and percentage. A sum of weights is no number of patients, and is left out."""
     counts = lines[level, "count"]
-    cells = _counts(counts)
-    for group, percentage in enumerate(lines[level, "percent"].values):
-        if percentage is not None and counts.values[group] is not None:
-            cells[group] += f" ({numbers.percent(percentage / 100)})"
+    percentages = lines[level, "percent"]
+    cells = []
+    for group, percentage in enumerate(percentages.values):
+        if subject.is_weighted_table:
+            cells.append(_absent(percentages, group) if percentage is None else numbers.percent(percentage / 100))
+        elif percentage is None or counts.values[group] is None:
+            cells.append(_count(counts, group))
+        else:
+            cells.append(f"{_count(counts, group)} ({numbers.percent(percentage / 100)})")
     return cells
 
 
@@ -150,7 +163,16 @@ def _medians(lines: Lines) -> Iterator[str]:
 
 def _notes(subject: Subject, section: TableOne) -> Iterator[str]:
     lines = section.table1
-    yield f"Values are numbers (percentages of the {subject.unit}s with a value) unless stated otherwise."
+    percentages = f"percentages of the {subject.unit}s with a value"
+    values = percentages if subject.is_weighted_table else f"numbers ({percentages})"
+    yield f"Values are {values} unless stated otherwise."
+    weighting = named_weighting(subject, section)
+    if weighting is not None:
+        yield f"They are {weighting_words.title(weighting)}."
+        if weighting.imputations:
+            yield f"They are means over {weighting.imputations} imputations."
+    if subject.is_weighted_table:
+        yield "The sizes of the groups (n) and the numbers missing are unweighted."
     if any(line.statistic == "mean" for line in lines):
         yield "IQR, interquartile range; SD, standard deviation."
     if any(line.smd is not None for line in lines):
@@ -158,7 +180,7 @@ def _notes(subject: Subject, section: TableOne) -> Iterator[str]:
         yield f"SMD, standardised mean difference{pairs}."
     if any(any(line.withheld) for line in lines if line.statistic not in _OF_CURVES):
         yield WITHHELD_NOTE
-    if any(line.ranges for line in lines):
+    if any(line.ranges for line in lines) and not subject.is_weighted_table:
         yield (
             "A count is given as a range for the same reason. Where few values are missing, a percentage is of the "
             "whole group."
@@ -173,7 +195,7 @@ def _sentences(subject: Subject, by_column: dict[str, Lines]) -> Iterator[str]:
             clauses.append(_clause(subject, column, lines))
     known = [clause for clause in clauses if clause][:_MAX_IN_SENTENCE]
     if known:
-        yield f"Overall, {joined(known)}."
+        yield f"{'After weighting' if subject.is_weighted_table else 'Overall'}, {joined(known)}."
 
 
 def _clause(subject: Subject, column: str, lines: Lines) -> str:
@@ -188,4 +210,4 @@ def _clause(subject: Subject, column: str, lines: Lines) -> str:
     if not known:
         return ""
     commonest = max(known, key=lambda level: percentages[level] or 0)
-    return f"{names.bare(column)} was {names.level(column, commonest)} in {_shares(lines, commonest)[0]}"
+    return f"{names.bare(column)} was {names.level(column, commonest)} in {_shares(subject, lines, commonest)[0]}"

@@ -6,7 +6,6 @@ from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript.content import Exhibits, Figure
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Flow, Stage
 from dsml_flower.analyses.plan.manuscript.names import opening
-from dsml_flower.analyses.plan.manuscript.numbers import WITHHELD_NOTE
 from dsml_flower.analyses.plan.manuscript.subject import Subject, labels_of
 from dsml_flower.report.formats import joined
 from dsml_flower.report.participation import RowsFlow
@@ -14,6 +13,7 @@ from dsml_flower.support.text import counted
 
 _MAX_BRANCHES = 4  # that fit side by side
 _MAX_GROUPS = 6  # that are listed in a box
+_BOUNDS_NOTE = "A number that could disclose a few patients is given as a bound. “Fewer than” includes none."
 _NOT_ELIGIBLE = "outside_where"
 _REASONS = {
     _NOT_ELIGIBLE: "not eligible",
@@ -38,7 +38,7 @@ def flow_of_patients(subjects: Sequence[Subject], exhibits: Exhibits) -> list[st
             if len(by_source) > 1 or len(flows) > _MAX_BRANCHES:
                 caption += f" ({labels_of([subject for alike in shown for subject in alike])})"
             is_withheld = any(_flow(alike).withheld for alike in shown)
-            notes = [WITHHELD_NOTE] if is_withheld else []
+            notes = [_BOUNDS_NOTE] if is_withheld else []
             diagram = _diagram(shown, is_labelled=len(shown[0]) < len(subjects))
             figures.append(exhibits.add(Figure(caption, diagram, notes)))
         sentences.append(_sentence(flows, joined(figures), len(subjects)))
@@ -85,14 +85,17 @@ def _shares_flow(subject: Subject, earlier: Subject) -> bool:
     report = subject.report
     if "cohort" in report.settings and report.rows == earlier.report.rows:
         return True
-    has_same_condition = report.settings.get("where") == earlier.report.settings.get("where")
-    return has_same_condition and report.rows_flow == earlier.report.rows_flow
+    if report.settings.get("where") != earlier.report.settings.get("where") or report.rows != earlier.report.rows:
+        return False
+    flows = [_flow([subject]), _flow([earlier])]
+    return all(len({getattr(flow, step) for flow in flows} - {None}) < 2 for step in ("read", *_REASONS))
 
 
 def _flow(alike: Alike) -> RowsFlow:
-    flow = alike[0].report.rows_flow
-    assert flow is not None
-    return flow
+    """Return their flow. If one of them withholds a number, so does the diagram."""
+    of_their_own = [subject for subject in alike if "cohort" not in subject.report.settings] or alike
+    flows = [subject.report.rows_flow for subject in of_their_own if subject.report.rows_flow is not None]
+    return max(flows, key=lambda flow: flow.withheld is not None)
 
 
 def _amount(flow: RowsFlow, step: str) -> str:
@@ -135,7 +138,7 @@ def _analysed(alike: Alike, is_labelled: bool) -> list[str]:
         lines.append(f"({labels_of(alike)})")
     for subject in alike:
         table = subject.report.section(TableOne)
-        if table is None or table.by is None or len(table.groups) > _MAX_GROUPS + 1:
+        if table is None or table.by is None or table.weighting is not None or len(table.groups) > _MAX_GROUPS + 1:
             continue
         sizes = next(line.values for line in table.table1 if line.statistic == "rows")
         for group, size in zip(table.groups[1:], sizes[1:], strict=True):
@@ -150,7 +153,7 @@ def _sentence(flows: Sequence[Alike], figures: str, n_analyses: int) -> str:
     sites = counted(len(first.report.sites), "site")
     held = f"The {sites} held {_read(flows)} {first.unit}s"
     if len(flows[0]) == n_analyses:
-        is_whole = _flow(flows[0]).read == first.report.rows
-        return f"{held}, {'all of whom' if is_whole else f'of whom {first.report.rows:,}'} were analysed ({figures})."
+        analysed = "all" if _flow(flows[0]).read == first.report.rows else f"{first.report.rows:,}"
+        return f"{held}, and we analysed {analysed} of them ({figures})."
     shares = [f"{alike[0].report.rows:,} in {labels_of(alike)}" for alike in flows]
-    return f"{held}, of whom we included {joined(shares) if len(shares) < 3 else '; '.join(shares)} ({figures})."
+    return f"{held}, and we included {joined(shares) if len(shares) < 3 else '; '.join(shares)} ({figures})."

@@ -12,6 +12,7 @@ from dsml_flower.analyses.plan.manuscript.findings.by_site import estimates_by_s
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_forests, in_panels
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import NOT_SELECTED, Line, Term, effect, terms_by_class
 from dsml_flower.analyses.plan.manuscript.findings.model_table import (
+    adjustment,
     class_heading,
     further_tables,
     measure_of,
@@ -19,6 +20,7 @@ from dsml_flower.analyses.plan.manuscript.findings.model_table import (
 )
 from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.subject import Subject
+from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.report import charts
 from dsml_flower.methods.regression.report.coefficient_tables import differing, has_ratios
 from dsml_flower.methods.regression.report.contents import Coefficient, Curve, Estimates
@@ -67,8 +69,9 @@ def _events(subject: Subject) -> str:
 
 
 def _main_estimates(subject: Subject, estimates: Estimates, terms: Sequence[Term]) -> Iterator[str]:
-    """Yield the estimates of the term under study: the one whose effect was asked for, or else the first."""
-    asked = subject.report.settings.get("effect")
+    """Yield the estimates of the term under study: the treatment, or that of ⟦effect⟧, or else the first."""
+    score = subject.report.section(PropensitySection)
+    asked = subject.report.settings.get("effect") if score is None else score.treatment.column
     term = next((term for term in terms if [factor.variable for factor in term.factors] == [asked]), terms[0])
     is_in_interaction = any(len(other.factors) > 1 and term.factors[0] in other.factors for other in terms)
     lines = [line for line in term.lines if line.coefficient is not None and line.coefficient.estimate is not None]
@@ -80,7 +83,7 @@ def _main_estimates(subject: Subject, estimates: Estimates, terms: Sequence[Term
     clauses = [_clause(subject, estimates, term, line) for line in lines]
     if not all(clauses):
         return
-    adjusted = "adjusted " if len(terms) > 1 else ""
+    adjusted = adjustment(subject, is_adjusted=len(terms) > 1)
     opening_words = f"The {adjusted}{measure_of(subject, estimates)} for {subject.outcome} was"
     if term.lines[0].coefficient is None:
         reference = subject.names.group(term.factors[0].variable, term.lines[0].level or "")
@@ -163,7 +166,7 @@ def _splines(subject: Subject, estimates: Estimates) -> list[str]:
     by_column = {curve.column: curve for curve in estimates.splines}
     columns = joined([names.bare(column) for column in by_column])
     references = [
-        f"{names.bare(column)} of {names.amount(column, numbers.plain(curve.reference))}"
+        f"{names.amount(column, numbers.plain(curve.reference))} for {names.bare(column)}"
         for column, curve in by_column.items()
     ]
     notes = [f"The reference is {joined(references)}."]
@@ -185,4 +188,6 @@ def _spline(subject: Subject, estimates: Estimates, curve: Curve) -> Plot:
     if has_ratios(estimates.family):
         heights = [min(height, math.log(FURTHEST_RATIO)) for height in (*curve.low, *curve.high)]
         y_axis = ratio_axis(y_axis.title, list(map(math.exp, heights)))
+    level, line = plot.series
+    plot = replace(plot, series=[level, line._replace(name=title)])
     return replace(plot, title=title, x=replace(plot.x, title=subject.names.column(curve.column)), y=y_axis)

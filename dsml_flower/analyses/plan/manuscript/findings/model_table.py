@@ -11,6 +11,7 @@ from dsml_flower.analyses.plan.manuscript.numbers import NOT_ESTIMABLE, WITHHELD
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.families import family_named
 from dsml_flower.methods.regression.levels.contents import LevelCount
+from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.report import level_tables
 from dsml_flower.methods.regression.report.coefficient_tables import (
     differing,
@@ -35,6 +36,13 @@ def measure_of(subject: Subject, estimates: Estimates) -> str:
     return f"cause-specific {name}" if follow_up is not None and follow_up.is_cause_specific else name
 
 
+def adjustment(subject: Subject, is_adjusted: bool) -> str:
+    """Return the word, with its space, that goes before the name of the model's measure."""
+    if subject.report.section(PropensitySection) is not None:
+        return "weighted "
+    return "adjusted " if is_adjusted else ""
+
+
 def class_heading(subject: Subject, estimates: Estimates, outcome: str | None) -> str:
     label = subject.report.label
     classes = [subject.names.group(label, name or "") for name in (outcome, estimates.reference_class)]
@@ -50,8 +58,9 @@ def model_table(subject: Subject, estimates: Estimates, by_class: dict[str | Non
         "Events/patients" if _has_events(estimates) else "Patients",
         f"Unadjusted {measure} (95% CI)",
         "P value",
-        opening(f"{'adjusted ' if has_unadjusted else ''}{measure}{interval}"),
+        opening(f"{adjustment(subject, has_unadjusted)}{measure}{interval}"),
         "P value",
+        "FMI",
         opening(f"{measure} within sites (95% CI)"),
     ]
     rows = []
@@ -101,12 +110,13 @@ def _figures(estimates: Estimates, line: Line) -> list[str]:
     if row is None:
         reference = "1 (reference)" if has_ratios(estimates.family) else "0 (reference)"
         has_unadjusted = any(other.unadjusted is not None for other in estimates.coefficients)
-        return [reference if has_unadjusted else "", "", reference, "", reference if shows_within_sites else ""]
+        return [reference if has_unadjusted else "", "", reference, "", "", reference if shows_within_sites else ""]
     return [
         effect(row.unadjusted, row.units, estimates.family),
         numbers.p_value(row.unadjusted.p_value) if row.unadjusted else "",
         effect(row.figures, row.units, estimates.family),
         numbers.p_value(row.p_value),
+        "" if row.fmi is None else numbers.fixed(row.fmi, 2),
         effect(row.within_sites, row.units, estimates.family) if shows_within_sites else "",
     ]
 
@@ -120,17 +130,22 @@ def _intercept_row(estimates: Estimates) -> Iterator[Row]:
 
 def _notes(subject: Subject, estimates: Estimates, terms: Sequence[Term], rows: Sequence[Row]) -> Iterator[str]:
     yield f"{opening(subject.model_name)} of {subject.outcome} in {subject.size}."
+    has_unadjusted = any(row.unadjusted is not None for row in estimates.coefficients)
+    if subject.report.section(PropensitySection) is not None:
+        crude = ", but for the unadjusted ones" if has_unadjusted else ""
+        yield f"The estimates are weighted by the propensity score{crude}."
     if len({term.name for term in terms}) > 1:
-        has_unadjusted = any(row.unadjusted is not None for row in estimates.coefficients)
-        yield f"Each {'adjusted ' if has_unadjusted else ''}estimate allows for all other terms in the table."
+        yield f"Each {adjustment(subject, has_unadjusted)}estimate allows for all other terms in the table."
     yield from _notes_on_terms(terms)
+    if estimates.imputations:
+        yield f"The estimates are pooled over {estimates.imputations} imputations."
     if estimates.errors != "model":
         yield f"Standard errors are {estimates.errors}."
     yield from _notes_on_counts(subject, estimates)
     if any(WITHHELD in cell for row in rows for cell in row.cells[1:]):
         yield WITHHELD_NOTE
     if estimates.intervals != "none":
-        yield "CI, confidence interval."
+        yield f"CI, confidence interval{'; FMI, fraction of missing information' if estimates.imputations else ''}."
     if any(cell.endswith(_JOINT) for row in rows for cell in row.cells[1:]):
         yield f"{_JOINT}Joint Wald test of all the term's coefficients."
 
@@ -150,6 +165,8 @@ def _notes_on_counts(subject: Subject, estimates: Estimates) -> Iterator[str]:
         return
     if counts.are_rounded:
         yield f"To protect patients, the counts are rounded {level_tables.rounding(estimates)}."
+    if estimates.imputations:
+        yield "The counts are of observed values."
     if counts.ignores_weights:
         yield "The counts are unweighted."
     if subject.report.groups:

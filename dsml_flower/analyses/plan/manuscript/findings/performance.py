@@ -104,7 +104,7 @@ def _overall(subject: Subject, scored: dict[str, Measured], measures: Sequence[s
         notes.append(_DASH_NOTE)
     caption = subject.captioned(f"Performance of the model of {subject.outcome}")
     if subject.report.is_evaluation:
-        caption = subject.part.title or f"{caption} in external validation"
+        caption = subject.part.title or caption
     return Table(caption, header, rows, [*notes, _abbreviations(measures)])
 
 
@@ -133,7 +133,7 @@ def _curves(subject: Subject, scored: dict[str, Measured]) -> list[str]:
     notes = ["ROC, receiver operating characteristic."] if plots else []
     groups = {setting: scores.calibration_curve for setting, scores in classified.items() if scores.calibration_curve}
     if groups:
-        plots.append(prediction_charts.calibration_plot("calibration", "predicted risk", "observed risk", groups))
+        plots.append(prediction_charts.calibration_plot("calibration plot", "predicted risk", "observed risk", groups))
         notes.append(
             "Calibration is in groups of predicted risk, with 95% confidence intervals; the diagonal is ideal."
         )
@@ -141,7 +141,8 @@ def _curves(subject: Subject, scored: dict[str, Measured]) -> list[str]:
     if not plots:
         return []
     titles = joined([plot.title for plot in plots])
-    (figure,) = in_panels(subject.captioned(f"{titles} in {joined(list(classified))}"), plots, notes)
+    where = "" if subject.report.is_evaluation else f" in {joined(list(classified))}"
+    (figure,) = in_panels(subject.captioned(titles + where), plots, notes)
     return [f"{opening(subject.exhibits.add(figure))} shows the {titles}."]
 
 
@@ -166,7 +167,8 @@ def _by_site(subject: Subject, validation: Validation, known: Sequence[str]) -> 
     notes = list(two_stage_words.cautions({f"the {_name(name)}": summary for name, summary in summaries.items()}))
     if any(summary.pooled for summary in summaries.values()):
         columns = [_summary_cells(name, summaries.get(name)) for name in measures]
-        rows += [Row([name, "", *cells]) for name, *cells in zip((MEAN, NEW_SITE, "I²"), *columns, strict=True)]
+        lines = zip((MEAN, NEW_SITE, "I²"), *columns, strict=True)
+        rows += [Row([name, "", *cells]) for name, *cells in lines if set(cells) != {DASH}]
     if any(DASH in row.cells for row in rows):
         notes.append(_DASH_NOTE)
     header = ["Site", opening(f"{subject.unit}s"), *(f"{opening(_name(name))} (95% CI)" for name in measures)]

@@ -15,8 +15,11 @@ from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.report.charts import Axis
 from dsml_flower.report.formats import joined
+from dsml_flower.support.text import counted
 
+_MIN_TICKS = 4
 _MAX_TICKS = 9
+_MONTHS = 12
 _MAX_IN_SENTENCE = 4  # groups
 _SHARE_STILL_FOLLOWED = 0.25  # at the time that the text quotes, unless the plan names times
 
@@ -27,8 +30,8 @@ def survival(subject: Subject, section: TableOne) -> list[str]:
         return []
     tabulated = _of_groups(subject, section, section.survival)
     figure = subject.exhibits.add(_figure(subject, section))
-    table = subject.exhibits.supplement(_table(subject, tabulated))
-    sentences = list(_events(subject))
+    table = subject.exhibits.supplement(_table(subject, section, tabulated))
+    sentences = list(_events(subject)) if section.weighting is None else []
     time = _quoted_time(subject, tabulated)
     if time is None or len(tabulated) > _MAX_IN_SENTENCE:
         sentences.append(f"{opening(figure)} and {table} show the {_quantity(subject, tabulated)}.")
@@ -54,9 +57,10 @@ def _is_incidence(curves: Sequence[Survival]) -> bool:
 
 
 def _quantity(subject: Subject, curves: Sequence[Survival]) -> str:
+    weighted = "weighted " if subject.is_weighted_table else ""
     if _is_incidence(curves):
-        return f"cumulative incidence of {subject.outcome}"
-    return "estimated survival"
+        return f"{weighted}cumulative incidence of {subject.outcome}"
+    return f"{weighted or 'estimated '}survival"
 
 
 def _figure(subject: Subject, section: TableOne) -> Figure:
@@ -73,28 +77,41 @@ def _figure(subject: Subject, section: TableOne) -> Figure:
         at_risk.append(AtRisk(curve.group, [by_time.get(time, "") for time in ticks]))
 
     if _is_incidence(curves):
-        caption = f"Cumulative incidence of {subject.outcome}"
+        caption = _quantity(subject, curves)
         notes = ["Aalen-Johansen estimates, which allow for competing events."]
     else:
-        caption = f"Kaplan-Meier estimates of the time to {subject.outcome}"
+        caption = (
+            f"{'weighted ' if subject.is_weighted_table else ''}Kaplan-Meier estimates of the time to {subject.outcome}"
+        )
         notes = []
     if section.by is not None and len(curves) > 1:
         caption += f", by {subject.names.bare(section.by)}"
     if any(band.points for band in plot.bands):
         notes.append("Shaded bands are pointwise 95% confidence intervals.")
     notes.append("The curves are evaluated on a grid of times, so that no patient's own time is shown.")
+    notes += _on_weights(section)
     if subject.is_protected:
         notes.append("The sites' disclosure rules may round the numbers of events and at risk.")
     return Figure(subject.captioned(caption), Curves(plot, at_risk), [*notes, *_log_rank(subject, section)])
 
 
+def _on_weights(section: TableOne) -> list[str]:
+    counts_rows = section.weighting is not None and section.weighting.at_risk == "rows"
+    return ["The numbers at risk are unweighted."] if counts_rows else []
+
+
 def _ticks(times: Sequence[float]) -> list[float]:
     """Return evenly spaced times of the grid, at each of which the numbers at risk are known."""
-    for step in times[1:]:
+    for step in sorted(times[1:], key=lambda step: (not _is_round(step, times[-1]), step)):
         multiples = [time for time in times if math.isclose(time / step, round(time / step))]
         if times[-1] / step < _MAX_TICKS and len(multiples) > 2:
             return multiples
     return list(times[:: math.ceil(len(times) / _MAX_TICKS)])
+
+
+def _is_round(step: float, last_time: float) -> bool:
+    """Return whether a step has one digit, or is whole years in months, and is short enough to be the first choice."""
+    return (step == float(f"{step:.1g}") or step % _MONTHS == 0) and last_time / step >= _MIN_TICKS
 
 
 def _at_risk(count: float | None) -> str:
@@ -110,7 +127,7 @@ def _estimate(curve: Survival, index: int) -> str:
     return numbers.risk(values[index], low[index], high[index])
 
 
-def _table(subject: Subject, curves: Sequence[Survival]) -> Table:
+def _table(subject: Subject, section: TableOne, curves: Sequence[Survival]) -> Table:
     times = sorted({time for curve in curves for time in curve.times})
     shown = times if "times" in subject.report.settings else _ticks(times)
     rows = []
@@ -124,7 +141,7 @@ def _table(subject: Subject, curves: Sequence[Survival]) -> Table:
                 rows.append(Row(cells, is_indented=True))
     name = own_curves.title(list(curves))
     header = [opening(subject.names.column(subject.time_column)), "Number at risk", f"{name} (95% CI)", "Rounding"]
-    notes = ["CI, confidence interval."]
+    notes = [*_on_weights(section), "CI, confidence interval."]
     if any(curve.incidence_margin and any(curve.incidence_margin) for curve in curves):
         notes.append("Rounding is how far the protection of small counts may have moved an estimate, in points.")
     caption = subject.captioned(f"{_quantity(subject, curves)} over time")
@@ -148,7 +165,7 @@ def _quoted_time(subject: Subject, curves: Sequence[Survival]) -> float | None:
 def _events(subject: Subject) -> Iterator[str]:
     follow_up = subject.report.follow_up
     if follow_up is not None and follow_up.events is not None:
-        yield f"During follow-up there were {follow_up.events:,} events ({subject.outcome})."
+        yield f"During follow-up there were {counted(follow_up.events, 'event')} ({subject.outcome})."
 
 
 def _log_rank(subject: Subject, section: TableOne) -> list[str]:
@@ -158,4 +175,5 @@ def _log_rank(subject: Subject, section: TableOne) -> list[str]:
     name = "log-rank test of the cause-specific hazard" if comparison.is_cause_specific else "log-rank test"
     if comparison.groups:
         name += f" among {joined([group_name(subject, section, group) for group in comparison.groups])} only"
-    return [f"The stratified {name} gave {numbers.p_equals(comparison.test.p_value)}."]
+    kind = "weighted" if comparison.is_robust else "stratified"
+    return [f"The {kind} {name} gave {numbers.p_equals(comparison.test.p_value)}."]

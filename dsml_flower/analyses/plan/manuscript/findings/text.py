@@ -5,18 +5,23 @@ from typing import Any
 
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript.content import Block, Exhibits, Heading, Paragraph
-from dsml_flower.analyses.plan.manuscript.findings import model_sections
+from dsml_flower.analyses.plan.manuscript.findings import imputation, model_sections
 from dsml_flower.analyses.plan.manuscript.findings.characteristics import characteristics
 from dsml_flower.analyses.plan.manuscript.findings.equation import equation
 from dsml_flower.analyses.plan.manuscript.findings.flow import flow_of_patients
 from dsml_flower.analyses.plan.manuscript.findings.model import model
 from dsml_flower.analyses.plan.manuscript.findings.other_sections import other_section
 from dsml_flower.analyses.plan.manuscript.findings.performance import calibration_at_times, performance
+from dsml_flower.analyses.plan.manuscript.findings.propensity import propensity
 from dsml_flower.analyses.plan.manuscript.findings.survival import survival
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.methods.regression.effects.section import EffectsSection
 from dsml_flower.methods.regression.equation.section import EquationSection
 from dsml_flower.methods.regression.hazards.section import BaselineSection
+from dsml_flower.methods.regression.imputation.chains.section import ChainsSection
+from dsml_flower.methods.regression.imputation.gaps.section import MissingValuesSection
+from dsml_flower.methods.regression.imputation.pooling.section import PoolingSection
+from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.proportional_hazards.section import ProportionalHazardsSection
 from dsml_flower.methods.regression.proportional_odds.section import ProportionalOddsSection
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
@@ -30,6 +35,11 @@ from dsml_flower.report.section import Section
 Writers = Sequence[tuple[type[Section], Callable[[Subject, Any], list[str]]]]
 
 # Each of these makes a paragraph.
+_PREPARATION: Writers = (
+    (MissingValuesSection, imputation.missing_values),
+    (ChainsSection, imputation.chains),
+    (PropensitySection, propensity),
+)
 _DESCRIPTION: Writers = ((TableOne, characteristics), (TableOne, survival))
 _MODEL: Writers = (
     (EstimatesSection, model),
@@ -41,8 +51,8 @@ _MODEL: Writers = (
 )
 _CALIBRATION: Writers = ((CalibrationAtTimes, calibration_at_times),)
 _EQUATION: Writers = ((EquationSection, equation),)
-_WITHOUT_RESULTS = (Convergence, BaselineSection)
-_KNOWN = (*(kind for kind, _ in (*_DESCRIPTION, *_MODEL, *_CALIBRATION, *_EQUATION)), *_WITHOUT_RESULTS)
+_WITHOUT_RESULTS = (Convergence, BaselineSection, PoolingSection)
+_KNOWN = (*(kind for kind, _ in (*_PREPARATION, *_DESCRIPTION, *_MODEL, *_CALIBRATION, *_EQUATION)), *_WITHOUT_RESULTS)
 
 
 def results(subjects: Sequence[Subject], exhibits: Exhibits) -> Iterator[Block]:
@@ -59,6 +69,7 @@ def results(subjects: Sequence[Subject], exhibits: Exhibits) -> Iterator[Block]:
 
 def _paragraphs(subject: Subject, is_risk_score: bool) -> Iterator[list[str]]:
     yield _written(subject, _DESCRIPTION)
+    yield _written(subject, _PREPARATION)
     yield _written(subject, _MODEL)
     yield [
         *performance(subject),

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dsml_flower.analyses.describe.report.section import TableOne
+from dsml_flower.analyses.plan.manuscript.findings.characteristics import named_weighting
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import terms_in_words
 from dsml_flower.analyses.plan.manuscript.findings.model_table import measure_of
 from dsml_flower.analyses.plan.manuscript.names import opening
@@ -10,6 +12,8 @@ from dsml_flower.analyses.plan.manuscript.numbers import plain
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.families import family_named
 from dsml_flower.methods.regression.effects.section import EffectsSection
+from dsml_flower.methods.regression.propensity.section import PropensitySection
+from dsml_flower.methods.regression.proportional_hazards.section import ProportionalHazardsSection
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
 from dsml_flower.methods.regression.report import site_estimates
 from dsml_flower.methods.regression.report.contents import Estimates
@@ -78,6 +82,8 @@ def _design(subject: Subject, estimates: Estimates) -> Iterator[str]:
         yield f"We modelled {names.bare(curve.column)} by a natural cubic spline with knots at {knots}."
     if settings.get("exposure"):
         yield f"The logarithm of {names.column(settings['exposure'])} was the offset."
+    if subject.report.section(PropensitySection) is not None:
+        yield "Patients were weighted by the propensity weights."
     if settings.get("weights"):
         kind = "sampling weights" if estimates.sampling_weights else "frequency weights"
         yield f"The values of {names.bare(settings['weights'])} served as {kind}."
@@ -116,7 +122,7 @@ def _errors(subject: Subject, estimates: Estimates) -> Iterator[str]:
     errors = {
         "model": "model-based",
         "robust": "robust (sandwich)",
-        "clustered": f"robust (sandwich), clustered by {subject.names.bare(str(settings.get('group')))}",
+        "clustered": f"robust (sandwich), clustered by {subject.names.bare(settings.get('group') or 'patient')}",
     }
     estimates_variance = family_named(estimates.family).estimates_dispersion and estimates.errors == "model"
     kind = "t-based" if estimates_variance or estimates.imputations else "Wald"
@@ -134,7 +140,8 @@ def _tests(subject: Subject, estimates: Estimates) -> Iterator[str]:
     if any(row.unadjusted is not None for row in estimates.coefficients):
         has_interaction = any(len(subject.names.factors(row.term)) > 1 for row in estimates.coefficients)
         interactions = " (an interaction with its main effects)" if has_interaction else ""
-        yield f"Unadjusted estimates came from a model of each term alone{interactions}, in the same patients."
+        weights = ", without the propensity weights" if subject.report.section(PropensitySection) else ""
+        yield f"Unadjusted estimates came from a model of each term alone{interactions}, in the same patients{weights}."
 
 
 def _comparison(subject: Subject, estimates: Estimates) -> Iterator[str]:
@@ -173,6 +180,9 @@ def of_section(subject: Subject, section: Section) -> list[str]:
     sentences = _with_printed_names(subject, section).methods_sentences(subject.report)
     if isinstance(section, EffectsSection):
         return [_standardisation(subject, section), *sentences[1:]]
+    if isinstance(section, ProportionalHazardsSection) and section.errors_are_robust:
+        usual = replace(section, errors_are_robust=False).methods_sentences(subject.report)
+        return [*usual, "The test of proportional hazards used the model-based variance."]
     return sentences
 
 
@@ -193,6 +203,8 @@ def _standardisation(subject: Subject, section: EffectsSection) -> str:
 
 def _with_printed_names(subject: Subject, section: Section) -> Section:
     names = subject.names
+    if isinstance(section, TableOne):
+        return replace(section, weighting=named_weighting(subject, section))
     if isinstance(section, RandomEffectsSection):
         spreads = [
             spread if spread.term == RANDOM_INTERCEPT else spread._replace(term=names.term(spread.term))
@@ -211,6 +223,8 @@ def validation(subject: Subject) -> Iterator[str]:
         yield from validation_sentences.unscored(report, report.validation)
     else:
         of_measures = set(measures(subject))
+        if report.validation is not None:
+            of_measures.update(two_stage_words.methods_sentences(report.validation))
         yield from (text for text in validation_sentences.sentences(report) if text not in of_measures)
 
 
@@ -221,8 +235,20 @@ def measures(subject: Subject) -> Iterator[str]:
     areas = [scores.figures["auc"] for scores in report.scored.values() if "auc" in scores.figures]
     if report.event is not None and any(area.low is not None and not area.bound for area in areas):
         yield "The confidence interval of the area under the curve was by DeLong's method."
-    if report.validation is not None:
-        yield from two_stage_words.methods_sentences(report.validation)
+    summaries = list(report.validation.two_stage.values()) if report.validation else []
     for section in report.sections:
         if isinstance(section, CalibrationAtTimes):
-            yield from section.methods_sentences(report)
+            times = joined([subject.at(result.time) for result in section.results])
+            yield (
+                f"We compared the observed risk at {times} ({section.estimator}) with the predicted risk, overall and "
+                "in groups of predicted risk."
+            )
+            summaries += [result.two_stage for result in section.results if result.two_stage is not None]
+    pooled = [summary.pooled for summary in summaries if summary.pooled is not None]
+    if pooled:
+        yield (
+            f"We pooled the sites' own measures by {two_stage_words.METHOD}, with those of discrimination on the logit "
+            "scale, and ratios and overall errors on the log scale."
+        )
+    if any(result.prediction_interval is not None for result in pooled):
+        yield "We give 95% prediction intervals for a new site."

@@ -86,7 +86,7 @@ def description(subject: Subject) -> Iterator[str]:
         intervals = ", with 95% confidence intervals on the log-log scale" if section.survival[0].low else ""
         yield f"We estimated {estimator}, on a grid of times{intervals}."
     comparison = section.comparison
-    if comparison is not None and comparison.test is not None:
+    if comparison is not None and comparison.test is not None and not comparison.is_robust:
         hazards = " of the cause-specific hazard" if comparison.is_cause_specific else ""
         strata = joined(["site", *map(subject.names.bare, comparison.strata)])
         yield f"We compared the curves by a log-rank test{hazards}, stratified by {strata}."

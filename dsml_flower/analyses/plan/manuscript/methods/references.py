@@ -88,9 +88,16 @@ REFERENCES = (
     Reference("internal-external cross-validation",
         "Steyerberg EW, Harrell FE Jr. Prediction models need appropriate internal, internal-external, and external "
         "validation. J Clin Epidemiol 2016;69:245-7."),
-    Reference("chained equations",
-        "White IR, Royston P, Wood AM. Multiple imputation using chained equations: issues and guidance for "
-        "practice. Stat Med 2011;30:377-99."),
+    Reference("(van Buuren and Groothuis-Oudshoorn, 2011)",
+        "van Buuren S, Groothuis-Oudshoorn K. mice: multivariate imputation by chained equations in R. "
+        "J Stat Softw 2011;45(3):1-67."),
+    Reference("(White and Royston, 2009)",
+        "White IR, Royston P. Imputing missing covariate values for the Cox model. Stat Med 2009;28:1982-98."),
+    Reference("(Tanner and Wong, 1987)",
+        "Tanner MA, Wong WH. The calculation of posterior distributions by data augmentation. "
+        "J Am Stat Assoc 1987;82:528-40."),
+    Reference("(Kish, 1965)",
+        "Kish L. Survey sampling. New York: Wiley, 1965."),
     Reference("Rubin's rules",
         "Rubin DB. Multiple imputation for nonresponse in surveys. New York: Wiley, 1987."),
     Reference("Barnard and Rubin's",

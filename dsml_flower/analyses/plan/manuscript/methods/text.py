@@ -1,12 +1,19 @@
 """The Methods of a whole plan. What several analyses have in common is said once."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript.content import Block, Heading
 from dsml_flower.analyses.plan.manuscript.methods import models, patients
-from dsml_flower.analyses.plan.manuscript.methods.imputation import OF_IMPUTATION, imputation
+from dsml_flower.analyses.plan.manuscript.methods.imputation_and_weights import (
+    OF_IMPUTATION_AND_WEIGHTS,
+    imputation,
+    imputation_in_validation,
+    pooled_tests,
+    propensity_weights,
+)
 from dsml_flower.analyses.plan.manuscript.methods.references import Citations
 from dsml_flower.analyses.plan.manuscript.subject import Subject, labels_of
 from dsml_flower.report import validation_sentences
@@ -16,11 +23,10 @@ from dsml_flower.support.text import counted
 
 Topic = Callable[[Subject], Iterable[str]]
 
-_SAID_ELSEWHERE = (CalibrationAtTimes, *OF_IMPUTATION)
+_SAID_ELSEWHERE = (CalibrationAtTimes, *OF_IMPUTATION_AND_WEIGHTS)
 # A sentence that starts with another word may start with a name, whose capital must stay.
-_COMMON_WORDS = (
-    *("A", "After", "An", "Any", "As", "Each", "For", "On", "Patients", "Standard", "Sums", "Tests", "The", "To"),
-    *("Unadjusted", "We", "Where"),
+_COMMON_WORDS = re.compile(
+    r"(A|After|An|Any|As|Counts|Each|For|No|On|Patients|Standard|Sums|Tests|The|Their|To|Unadjusted|We|Where)[ ,]"
 )
 
 
@@ -34,9 +40,10 @@ def methods(subjects: Sequence[Subject], citations: Citations) -> Iterator[Block
             _merged(_concerned(subjects, patients.outcome), patients.outcome),
         ],
         "Missing data": [_merged(_concerned(subjects, _missing_data), _missing_data)],
+        "Propensity weights": [_merged(subjects, propensity_weights)],
         "Statistical analysis": [_merged(_concerned(subjects, _description), _description), *_models(fits)],
         "Validation": [
-            _merged([subject for subject in subjects if subject.part.kind != "describe"], models.validation),
+            _merged([subject for subject in subjects if subject.part.kind != "describe"], _validation),
             _merged(validated, models.measures),
         ],
         "Software": [list(_software(subjects))],
@@ -78,13 +85,17 @@ def _attributed(speakers: Mapping[str, list[Subject]], subjects: Sequence[Subjec
 
 
 def _about(text: str, analyses: str) -> str:
-    if text.partition(" ")[0] in _COMMON_WORDS:
+    if _COMMON_WORDS.match(text):
         return f"In {analyses}, {text[0].lower()}{text[1:]}"
     return f"{text.removesuffix('.')} ({analyses})."
 
 
 def _missing_data(subject: Subject) -> list[str]:
     return [*patients.missing_values(subject), *imputation(subject)]
+
+
+def _validation(subject: Subject) -> list[str]:
+    return [*models.validation(subject), *imputation_in_validation(subject)]
 
 
 def _description(subject: Subject) -> list[str]:
@@ -101,7 +112,9 @@ def _of_sections(subject: Subject) -> Iterator[str]:
 
 def _models(fits: Sequence[Subject]) -> Iterator[list[str]]:
     """Yield a paragraph on each model, and then one on what they share."""
-    speakers = _speakers(fits, lambda subject: [*models.details(subject), *_of_sections(subject)])
+    speakers = _speakers(
+        fits, lambda subject: [*models.details(subject), *_of_sections(subject), *pooled_tests(subject)]
+    )
     for subject in fits:
         yield [models.specification(subject), *(text for text, those in speakers.items() if those == [subject])]
     shared = sorted((item for item in speakers.items() if len(item[1]) > 1), key=lambda item: -len(item[1]))
@@ -137,6 +150,8 @@ def _software(subjects: Sequence[Subject]) -> Iterator[str]:
         report = subject.report
         approximate += [phrase for section in report.sections for phrase in section.approximations(report)]
         approximate += validation_sentences.approximations(report)
+        if report.settings.get("impute"):
+            approximate.append("the results that rest on imputation")
         if report.section(TableOne) is not None:
             approximate += ["quartiles", *(["survival curves"] if report.follow_up else [])]
     exceptions = f"The agreement is approximate for {joined(list(dict.fromkeys(approximate)))}." if approximate else ""

@@ -168,13 +168,31 @@ class _Writer:
         for column, width in zip(grid.columns, column_widths, strict=True):
             column.width = Pt(width)
         is_short = len(table.rows) <= _MAX_UNBROKEN_ROWS
-        header = self._row(grid, table.header, Row(()), keeps_with_next=True)
-        header._tr.get_or_add_trPr().append(element("tblHeader"))
+        if table.spanners:
+            self._spanners(grid, table)
+        header = self._header(grid, table.header, is_first=not table.spanners)
+        for cell in header.cells if table.spanners else ():  # The style rules only a table's first row.
+            cell._tc.get_or_add_tcPr().append(element("tcBorders", styles.rule("bottom", styles.THIN)))
         for cell in header.cells:
             cell.vertical_alignment = WD_CELL_VERTICAL_ALIGNMENT.BOTTOM
         for row, following in zip(table.rows, [*table.rows[1:], None], strict=False):
             heads_levels = following is None or (following.is_indented and not row.is_indented)
             self._row(grid, table.cells_of(row), row, keeps_with_next=is_short or heads_levels)
+
+    def _spanners(self, grid: Any, table: Table) -> None:
+        texts = [cell for text, n_columns in table.spans for cell in (text, *[""] * (n_columns - 1))]
+        cells = self._header(grid, texts, is_first=True).cells
+        start = 0
+        for text, n_columns in table.spans:
+            cell = cells[start].merge(cells[start + n_columns - 1])
+            if not text:
+                cell._tc.get_or_add_tcPr().append(element("tcBorders", element("bottom", val="nil")))
+            start += n_columns
+
+    def _header(self, grid: Any, texts: Sequence[str], is_first: bool) -> Any:
+        row = self._row(grid, texts, Row((), is_bold=not is_first), keeps_with_next=True)
+        row._tr.get_or_add_trPr().append(element("tblHeader"))
+        return row
 
     def _row(self, grid: Any, texts: Sequence[str], look: Row, keeps_with_next: bool) -> Any:
         row = grid.add_row()

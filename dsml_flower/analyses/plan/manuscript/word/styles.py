@@ -25,6 +25,8 @@ TABLE_LEVEL = "Table Level"
 TABLE_POINTS = 9
 CELL_MARGIN = 3.5  # points, on either side
 LEVEL_INDENT = 10
+THIN = 4  # eighths of a point
+_THICK = 8
 _FONT = "Times New Roman"
 _TWIPS = 20  # in a point
 
@@ -95,16 +97,19 @@ def _set_look(style: Any, look: _Look) -> None:
     layout.widow_control = True
 
 
+def rule(side: str, thickness: int) -> Any:
+    return element(side, val="single", sz=thickness, space=0, color="000000")
+
+
 def _add_table_style(document: Document) -> None:
     """Add the journals' table: a rule above it, one below its header, and one at its foot."""
-
-    def rule(side: str, eighths_of_a_point: int) -> Any:
-        return element(side, val="single", sz=eighths_of_a_point, space=0, color="000000")
 
     margins = [element(side, w=round(CELL_MARGIN * _TWIPS), type="dxa") for side in ("left", "right")]
     style = document.styles.add_style(TABLE, WD_STYLE_TYPE.TABLE)
     style.element.append(
-        element("tblPr", element("tblBorders", rule("top", 8), rule("bottom", 8)), element("tblCellMar", *margins))
+        element(
+            "tblPr", element("tblBorders", rule("top", _THICK), rule("bottom", _THICK)), element("tblCellMar", *margins)
+        )
     )
-    header = [element("rPr", element("b")), element("tcPr", element("tcBorders", rule("bottom", 4)))]
+    header = [element("rPr", element("b")), element("tcPr", element("tcBorders", rule("bottom", THIN)))]
     style.element.append(element("tblStylePr", *header, type="firstRow"))

@@ -10,6 +10,7 @@ from dsml_flower.analyses.plan.manuscript.word.styles import CELL_MARGIN, LEVEL_
 
 _NARROW = " .,:;()/ijltfr"  # In Times, these are a third of an em or less, and digits are half of one.
 _WIDE = "%mwMW"
+_SHORT_HEADING = 8  # characters, which stay on one line
 _MIN_NAMES = 105
 _MAX_NAMES = 230
 _MAX_FIGURES = 130  # A longer cell is text, and may wrap.
@@ -33,7 +34,8 @@ def _needs(table: Table) -> list[float]:
     rows = [table.cells_of(row) for row in table.rows]
     needs = []
     for column, heading in enumerate(table.header):
-        texts = [*heading.split(), *(cells[column] for cells in rows)]
+        words = heading.split() if len(heading) > _SHORT_HEADING else [heading]
+        texts = [*words, *(cells[column] for cells in rows)]
         needs.append(max(map(width_of, texts), default=0))
     return [min(needs[0] + LEVEL_INDENT, _MAX_NAMES), *(min(need, _MAX_FIGURES) for need in needs[1:])]
 
