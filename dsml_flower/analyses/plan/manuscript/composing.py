@@ -23,7 +23,7 @@ def compose(paper: Paper) -> Manuscript:
     blocks += _on_new_page("Figures", _drawn(exhibits.figures))
     supplement = [*exhibits.supplementary_tables, *_drawn(exhibits.supplementary_figures), *exhibits.equations]
     blocks += _on_new_page("Supplementary material", supplement)
-    return Manuscript(paper.title or _UNTITLED, blocks, list(notes_to_authors(subjects)))
+    return Manuscript(paper.title or _UNTITLED, blocks, list(notes_to_authors(subjects, paper.warnings)))
 
 
 def _on_new_page(heading: str, blocks: Sequence[Block]) -> Iterator[Block]:

@@ -1,7 +1,7 @@
 """The printed names of columns, levels and sites.
 
-A name is used as the plan gives it, and gets a capital where it opens a row or a caption. Brackets at its end hold its
-unit, as in `age (years)`.
+A name is used as the plan gives it, and gets a capital where it opens a row or a caption. It may end in its unit, as in
+`age (years)` or `age, years`.
 """
 
 import re
@@ -15,7 +15,8 @@ from dsml_flower.tables.names import column_key, folded_key, level_key
 
 SITE = "site"
 _OUR_LEVELS = {MISSING_LEVEL: "missing", OTHER_LEVEL: "other"}
-_WITH_UNIT = re.compile(r"(.+) \(([^()]+)\)")
+_IN_BRACKETS = re.compile(r"(.+) \(([^()]+)\)")
+_AFTER_A_COMMA = re.compile(r"(.+), (years|months|weeks|days|hours|minutes|points|[kmµμ]?[gmlL]|cm|mm ?Hg|%|\S+/\S+)")
 _SPLINE = re.compile(r"spline\((.+), (?:\d+|knots=\[[^\]]*\])\)(?:=(.+))?")
 _AS_CATEGORY = re.compile(r"C\((.+)\)")
 _AS_IS = re.compile(r"I\((.+)\)")
@@ -79,16 +80,18 @@ class Names:
 
     def bare(self, variable: str) -> str:
         """Return the name without its unit."""
-        name = self.column(variable)
-        unit = self.unit(variable)
-        return name.removesuffix(f" ({unit})") if unit else name
+        return self._name_and_unit(variable)[0]
 
     def unit(self, variable: str) -> str:
-        """Return a column's unit, if its name gives one. Capitals alone are an abbreviation, as in `(BMI)`."""
-        match = _WITH_UNIT.fullmatch(self.column(variable)) if self.has_column(variable) else None
-        if match is None or (match[2].isalpha() and match[2].isupper()):
-            return ""
-        return match[2]
+        return self._name_and_unit(variable)[1]
+
+    def _name_and_unit(self, variable: str) -> tuple[str, str]:
+        """Capitals alone are an abbreviation and no unit, as in `(BMI)`."""
+        name = self.column(variable)
+        match = _IN_BRACKETS.fullmatch(name) or _AFTER_A_COMMA.fullmatch(name)
+        if match is None or not self.has_column(variable) or re.fullmatch("[A-Z]{2,}", match[2]):
+            return name, ""
+        return match[1], match[2]
 
     def level(self, column: str, level: str) -> str:
         key = column_key(self._source(column))

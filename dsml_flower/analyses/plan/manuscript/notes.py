@@ -12,21 +12,21 @@ from dsml_flower.support.text import listed
 _MAX_NAMED = 20
 
 
-def notes_to_authors(subjects: Sequence[Subject]) -> Iterator[Block]:
+def notes_to_authors(subjects: Sequence[Subject], plan_warnings: Sequence[str]) -> Iterator[Block]:
     yield Heading("Notes to the authors", starts_page=True)
     yield Paragraph.of("These notes are no part of the paper.", "Read them, and remove them before you submit it.")
     with settings_as("toml"):
         remarks = {subject: _remarks(subject) for subject in subjects}
-    of_all = []
+        of_all = [f"Warning: {spelled(text)}" for text in plan_warnings]
     if len(subjects) > 1:
-        of_all = [text for text in remarks[subjects[0]] if all(text in others for others in remarks.values())]
+        of_all += [text for text in remarks[subjects[0]] if all(text in others for others in remarks.values())]
     if of_all:
         yield from (Heading("All analyses", level=2), Listing(of_all))
     for subject in subjects:
         own = [text for text in remarks[subject] if text not in of_all]
         if own:
             yield from (Heading(f"{subject.heading} [{subject.part.name}]", level=2), Listing(own))
-    if not any(remarks.values()):
+    if not of_all and not any(remarks.values()):
         yield Paragraph.of("The analyses gave no warnings.")
     unnamed = list(_unnamed(subjects))
     if unnamed:

@@ -25,6 +25,7 @@ class Entry(NamedTuple):
 def as_page(manuscript: Manuscript, paper: Paper) -> str:
     blocks = [*manuscript.blocks, *manuscript.notes]
     names = Names(paper.names)
+    remarks = {remark for part in paper.parts for remark in words.remarks(part.report)}
     return str(
         render(
             "paper.html.jinja",
@@ -33,7 +34,7 @@ def as_page(manuscript: Manuscript, paper: Paper) -> str:
             blocks=[(f"part-{index}", type(block).__name__, block) for index, block in enumerate(blocks)],
             contents=_contents(blocks),
             notes_anchor=f"part-{len(manuscript.blocks)}",
-            n_warnings=sum(remark.kind != "Note" for part in paper.parts for remark in words.remarks(part.report)),
+            n_warnings=len(paper.warnings) + sum(kind != "Note" for kind, _ in remarks),
             analyses=[(part, f"./{quote(part.name, safe='')}/report.html") for part in paper.parts],
             traffic=lambda report: _traffic(report, names),
             encoded=lambda png: base64.b64encode(png).decode(),

@@ -95,7 +95,9 @@ def propensity_weights(subject: Subject) -> Iterator[str]:
         return
     names = subject.names
     column, control, treated = section.treatment
-    terms = terms_in_words(names, [line.term for line in (*section.coefficients, *section.balance)])
+    terms = terms_in_words(
+        names, [line.term for line in section.coefficients] + [line.term for line in section.balance]
+    )
     in_each = " in each imputed data set" if section.imputations > 1 else ""
     at_sites = ", with an intercept for each site" if section.has_site else ""
     yield (

@@ -1,6 +1,5 @@
 """Sets a manuscript's blocks in a Word document."""
 
-import hashlib
 import io
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -93,12 +92,11 @@ class _Writer:
         return self._filled(self.document.add_paragraph(), text, style)
 
     def finish(self, title: str) -> bytes:
-        """Return the file. Its properties name nobody, and hold the digest by which an edit can be told."""
+        """Return the file. Its properties name nobody."""
         properties = self.document.core_properties
         properties.author = properties.last_modified_by = properties.comments = ""
         properties.title = legible(title)[:_MAX_PROPERTY]
         properties.created = properties.modified = datetime.now(UTC)
-        properties.identifier = hashlib.sha256(self.document.part.blob).hexdigest()
         package = self.document.part.package
         for key, relationship in list(package.rels.items()):
             if relationship.reltype.endswith("/thumbnail"):  # of the empty template
