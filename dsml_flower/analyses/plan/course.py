@@ -115,7 +115,8 @@ class PlanRun:
         new_name = folder.set_an_edited_manuscript_aside()
         if new_name is not None:
             results.notes.append(f"{MANUSCRIPT} had been edited, and is kept as {quoted(new_name)}.")
-        results.files = write_paper(Paper(title=self._plan.title, parts=parts, names=self._plan.names), folder.path)
+        paper = Paper(title=self._plan.title, parts=parts, names=self._plan.names, warnings=tuple(results.warnings))
+        results.files = write_paper(paper, folder.path)
         folder.note_the_manuscript()
 
 

@@ -22,3 +22,4 @@ class Paper:
     parts: tuple[Part, ...]  # in the order of the plan
     # The printed names. A key is a column, `COL=LEVEL` for one of its levels, or `site=NAME` for a site.
     names: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # of the plan as a whole
