@@ -48,6 +48,25 @@ class NoOutlyingWeight(Limit[bool]):
         return bool(((scaled @ inverse) * scaled).sum(axis=1).max() > policy.max_leverage)
 
 
+class EnoughOutcomesInGroups(Limit[np.ndarray]):
+    """The evidence is each treatment group's patients with each outcome.
+
+    The weighted risk of a group with one event is that patient's weight, and so gives their score.
+    """
+
+    setting = "min-group-rows"
+    promise = "Under propensity weights, each treatment group has at least this many patients with each outcome."
+
+    def judge(self, evidence: np.ndarray, policy: Policy) -> Refusal | None:
+        if policy.min_group_rows == 1 or (evidence >= policy.min_group_rows).all():
+            return None
+        return self.refusal(
+            policy,
+            "in one group of ⟦propensity⟧, fewer patients than that have some outcome, and a weighted risk would show "
+            "their weights. Add rows, or adjust for the confounders in ⟦formula⟧ in place of weighting.",
+        )
+
+
 class RoundedOverlap(Rule):
     setting = "min-group-rows"
     promise = (
@@ -58,10 +77,12 @@ class RoundedOverlap(Rule):
     def rounded(self, counts: np.ndarray, min_cell: int) -> np.ndarray:
         """Return counts by bin, in the last axis, whose running totals are multiples of `min_cell`.
 
-        Patients who are too few for a step count in a neighbouring bin, so no bin tells of an extreme score.
+        Each step of so many patients counts in the bin of its middle one. Those who are left over at the top count
+        nowhere, so that no bin tells of the most extreme score.
         """
-        running = min_cell * np.floor(np.cumsum(counts, axis=-1) / min_cell + 0.5)
-        return np.diff(running, axis=-1, prepend=0)
+        running = np.cumsum(counts, axis=-1)
+        n_steps = np.minimum(np.floor(running / min_cell + 0.5), running[..., -1:] // min_cell)
+        return min_cell * np.diff(n_steps, axis=-1, prepend=0)
 
     def has_few(self, patients: np.ndarray, min_cell: int) -> bool:
         """Return whether a site keeps its part of a term's balance, given the patients behind each column by group."""
@@ -73,4 +94,5 @@ class RoundedOverlap(Rule):
 
 
 NO_OUTLYING_WEIGHT = NoOutlyingWeight()
+ENOUGH_OUTCOMES_IN_GROUPS = EnoughOutcomesInGroups()
 ROUNDED_OVERLAP = RoundedOverlap()

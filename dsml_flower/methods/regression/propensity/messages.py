@@ -7,7 +7,7 @@ Where an array has an axis for the groups, the controls come first. A patient ha
 from typing import Annotated
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from dsml_flower.methods.regression.messages import ScoreProducts, Start, SummedDerivatives, SummedGradient
 from dsml_flower.protocol.declarations import Discloses
@@ -43,13 +43,25 @@ class CountScoreLines(SumsRequest[ScoreLines], name="propensity.CountScoreLines"
 
 class GroupSizes(Sums):
     patients: Annotated[np.ndarray, Discloses("counts", "the patients in each treatment group")]
+    # (groups, kinds), each up to `enough`. The kinds are the classes, the event, or the values off the commonest.
+    outcomes: Annotated[np.ndarray, Discloses("counts", "whether each treatment group has enough of each outcome")]
+
+
+def kinds_of_outcome(study: Schema) -> int:
+    """Return how many kinds of outcome each group needs enough patients of. A description has none."""
+    if not study.options.has_outcome:
+        return 0
+    return study.outcome.count if study.family.compares_classes else 1
 
 
 class CountGroups(SumsRequest[GroupSizes], name="propensity.CountGroups"):
     doing = "fitting the propensity score"
 
+    n_kinds: NonNegativeInt
+    enough: PositiveInt
+
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"patients": (2,)}
+        return {"patients": (2,), "outcomes": (2, self.n_kinds)}
 
 
 class ScoreSpread(Sums):

@@ -8,8 +8,6 @@ import math
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from dsml_flower.methods.regression.fitting import solve
 from dsml_flower.methods.regression.levels.counting import min_cell_of
 from dsml_flower.methods.regression.messages import FitSettings
@@ -21,12 +19,15 @@ from dsml_flower.methods.regression.propensity.messages import (
     CONTROL,
     FINAL,
     TREATED,
-    CountGroups,
     ScoreSpread,
     SpreadScores,
 )
 from dsml_flower.methods.regression.propensity.refusals import treatment_in
-from dsml_flower.methods.regression.propensity.verdicts import verdicts_on_the_score, verdicts_on_the_weights
+from dsml_flower.methods.regression.propensity.verdicts import (
+    judged_group_sizes,
+    verdicts_on_the_score,
+    verdicts_on_the_weights,
+)
 from dsml_flower.methods.regression.propensity.weighed import Weighed
 from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.protocol.sites import Federation
@@ -50,7 +51,8 @@ def weigh(sites: Federation, of_the_model: FitSettings | None = None) -> Weighed
     settings = _settings_of_the_score(scoring, recipe, of_the_model)
     verdicts = verdicts_on_the_score(scoring, recipe.score.has_site)
     fitting = partial(_fit, settings=settings, recipe=recipe)
-    *_, solution, group_sizes = scoring.together([*verdicts, (scoring.schema, fitting), (scoring.schema, _group_sizes)])
+    counting = partial(judged_group_sizes, study=sites.schema)
+    *_, group_sizes, solution = scoring.together([*verdicts, (scoring.schema, counting), (scoring.schema, fitting)])
 
     recipe = replace(recipe, coef=tuple(solution.coef[0].tolist()))
     scored = scoring.with_header(weighting=recipe)
@@ -104,14 +106,6 @@ def _fit(sites: Federation, settings: FitSettings, recipe: Weighting) -> Solutio
         if type(error) is not RunError:  # A subclass means that a site has failed, and not the fit.
             raise
         raise overlap.no_finite_score(recipe) from None
-
-
-def _group_sizes(sites: Federation) -> np.ndarray:
-    """Return the patients of each group, of which neither may be empty."""
-    patients = np.rint(sites.total(CountGroups()).patients)
-    if not patients.all():
-        raise RunError("One of the two groups of ⟦propensity⟧ has no patient. Check ⟦where⟧ and ⟦levels⟧.")
-    return patients
 
 
 def _feature_of_weights(spread: ScoreSpread, n_rows: int, unit: float) -> Feature:

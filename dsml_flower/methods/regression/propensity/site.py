@@ -4,9 +4,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from dsml_flower.disclosure.propensity_weights import NO_OUTLYING_WEIGHT, ROUNDED_OVERLAP
+from dsml_flower.disclosure.propensity_weights import ENOUGH_OUTCOMES_IN_GROUPS, NO_OUTLYING_WEIGHT, ROUNDED_OVERLAP
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
+from dsml_flower.families.likelihoods.spells import EVENT
 from dsml_flower.methods.regression.propensity.messages import (
     N_BINS,
     BalanceSums,
@@ -39,7 +40,27 @@ def count_score_lines(request: CountScoreLines, rows: Rows) -> ScoreLines:
 
 @handles(CountGroups)
 def count_groups(request: CountGroups, rows: Rows) -> GroupSizes:
-    return GroupSizes(rows=len(rows.y), patients=rows.table.patients_by(rows.y, 2).astype(float))
+    """Count each group's patients, in all and by outcome. Under its own rules, the site refuses if some are a few."""
+    enough = max(request.enough, rows.min_cell)
+    study = rows.without_weighting or rows
+    outcomes = np.zeros((2, request.n_kinds))
+    if request.n_kinds:
+        outcomes[:] = [_patients_by_outcome(study, np.flatnonzero(rows.y == group), enough) for group in range(2)]
+    if not rows.on_totals:
+        ENOUGH_OUTCOMES_IN_GROUPS.require(outcomes[outcomes > 0], rows.site.policy)
+    patients = rows.table.patients_by(rows.y, 2).astype(float)
+    return GroupSizes(rows=len(rows.y), patients=patients, outcomes=np.minimum(outcomes, enough))
+
+
+def _patients_by_outcome(study: Rows, row_indices: np.ndarray, enough: int) -> list[int]:
+    """Count the patients of these rows who have each of `kinds_of_outcome`."""
+    table = study.table
+    y = study.schema.encode_outcome(table)
+    if study.schema.family.compares_classes:
+        return [table.patients(row_indices[y[row_indices] == index]) for index in range(study.outcome.count)]
+    if study.outcome.kind == "survival":
+        return [table.patients(row_indices[y[row_indices] == EVENT])]
+    return [patients_apart(y.astype(float), table.patient_numbers, row_indices, enough)]
 
 
 def _weights_by_row(rows: Rows) -> np.ndarray:

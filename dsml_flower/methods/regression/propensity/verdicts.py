@@ -21,10 +21,15 @@ from dsml_flower.disclosure.leverage import (
     possible_causes,
 )
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
-from dsml_flower.disclosure.propensity_weights import NO_OUTLYING_WEIGHT, WAYS_OUT
+from dsml_flower.disclosure.propensity_weights import ENOUGH_OUTCOMES_IN_GROUPS, NO_OUTLYING_WEIGHT, WAYS_OUT
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support
 from dsml_flower.disclosure.rule import Refusal
-from dsml_flower.methods.regression.propensity.messages import CountScoreLines, JudgeWeights
+from dsml_flower.methods.regression.propensity.messages import (
+    CountGroups,
+    CountScoreLines,
+    JudgeWeights,
+    kinds_of_outcome,
+)
 from dsml_flower.protocol.leverage_messages import JudgeColumns, JudgeTerms, SumProducts
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import RunError
@@ -78,6 +83,18 @@ def verdicts_on_the_weights(sites: Federation, weighted: Schema, products: np.nd
     model = as_published(with_terms(weighted, Formula(terms, intercept=True)))
     of_the_model = partial(_verdicts_on_terms, within_sites=within_sites, remark=_OF_THE_WEIGHTED)
     return sites.together([on_weights, (model, of_the_model)])[1]
+
+
+def judged_group_sizes(sites: Federation, study: Schema) -> np.ndarray:
+    """Return the patients of each treatment group, in one trip. Stop if one has too few with some outcome."""
+    policy = _policy_of(sites)
+    total = sites.evidence(CountGroups(n_kinds=kinds_of_outcome(study), enough=policy.min_group_rows))
+    with _on_the_total():
+        ENOUGH_OUTCOMES_IN_GROUPS.require(np.rint(total.outcomes), policy)
+    patients = np.rint(total.patients)
+    if not patients.all():
+        raise RunError("One of the two groups of ⟦propensity⟧ has no patient. Check ⟦where⟧ and ⟦levels⟧.")
+    return patients
 
 
 def _require_no_rare_values(sites: Federation, within_sites: bool) -> None:
