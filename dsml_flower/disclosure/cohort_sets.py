@@ -121,6 +121,14 @@ def _divisions_by_term(schema: Schema, detail: Detail) -> list[Division]:
         if features and size <= MAX_ENCODED_COLUMNS:  # A model with more is refused.
             name = ":".join(feature.name for feature in features)
             divisions.append(Division(name, size, shows_sums, features, is_adjusted=not shows_means))
+
+    score = schema.options.formulas().score
+    treatment = None if score is None else dividing.get(column_key(score.treatment))
+    if treatment is not None and (detail.by_term or schema.options.describing):
+        # The table of balance shows means of each treatment group, whatever the model is adjusted for.
+        divisions = [division for division in divisions if division.features != (treatment,)]
+        size = 2 if treatment.levels is None else treatment.width
+        divisions.insert(0, Division(treatment.name, size, True, (treatment,)))
     return divisions
 
 

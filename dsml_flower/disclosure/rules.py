@@ -21,7 +21,7 @@ from dsml_flower.disclosure.one_apart import NOT_ONE_APART
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
 from dsml_flower.disclosure.period_sums import ENOUGH_EVENTS_IN_CELLS
-from dsml_flower.disclosure.propensity_weights import NO_OUTLYING_WEIGHT, ROUNDED_OVERLAP
+from dsml_flower.disclosure.propensity_weights import ENOUGH_OUTCOMES_IN_GROUPS, NO_OUTLYING_WEIGHT, ROUNDED_OVERLAP
 from dsml_flower.disclosure.random_effects import ENOUGH_WITHIN_GROUPS, HIDDEN_GROUPS, HIDDEN_SITE_EFFECTS, OWN_EFFECTS
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS
@@ -85,6 +85,7 @@ RULES: tuple[Rule, ...] = (
     NO_DOMINANT_VALUE,
     LOW_LEVERAGE,
     NO_OUTLYING_WEIGHT,
+    ENOUGH_OUTCOMES_IN_GROUPS,
     ROUNDED_OVERLAP,
     NO_THIN_LINES,
     HIDDEN_MEANS,

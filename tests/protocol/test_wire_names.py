@@ -37,6 +37,8 @@ calibration.CountRisks calibration.CountFollowUp calibration.JudgeRisks calibrat
 gaps.FindGaps gaps.SitesWithGaps incomplete.CountGaps
 hazards.TallyTimes hazards.SumRisks hazards.SumExpected hazards.SumResiduals
 hazards.SumFlow hazards.SumSurvivors hazards.JudgeStratified effect_risks.StandardiseAtSites
+propensity.CountScoreLines propensity.CountGroups propensity.SpreadScores propensity.JudgeWeights propensity.SumBalance
+stacking.StackGradients stacking.StackMeans stacking.StackRisks
 census.CountPatients census.Headcount
 turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest
 messages.Sums messages.Reply

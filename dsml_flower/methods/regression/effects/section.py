@@ -134,7 +134,8 @@ class EffectsSection(Section, name="regression.Effects"):
             of = f"{quoted(output.outcome)} in {quoted(report.label)}"
         elif self.quantity == "rate":
             of += f" per unit of {quoted(report.settings['exposure'])}"
-        return f"{capitalised(self.quantity)} of {of}, standardised over all patients"
+        over = "the weighted patients" if report.settings.get("propensity") else "all patients"
+        return f"{capitalised(self.quantity)} of {of}, standardised over {over}"
 
     def _footnote(self) -> str:
         random_effects = ", averaged over the random effects," if self.has_random_effects else ""
@@ -147,6 +148,8 @@ class EffectsSection(Section, name="regression.Effects"):
     def methods_sentences(self, report: Report) -> list[str]:
         covariance = "robust" if self.has_sandwich else "model-based"
         over = "all analysed patients"
+        if report.settings.get("propensity"):
+            over += ", under their propensity weights"
         if self.has_random_effects:
             over += " and over the distribution of the random effects"
         if self.has_own_baselines:
