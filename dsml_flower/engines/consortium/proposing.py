@@ -85,7 +85,10 @@ class Proposer:
             if some_unheard:  # However short the wait, a site has a moment to connect and to say how it stands.
                 allowed_seconds = max(allowed_seconds, protocol.BEAT_SECONDS)
             is_late = time.monotonic() - began > allowed_seconds
-            causes = self._failures(waits, is_late)
+            causes = self._failures(waits, is_late=False)
+            # Without a site that has said no it is another request, which the others may have approved already.
+            if is_late and not (causes and self.petition.can_do_without(causes)):
+                causes = self._failures(waits, is_late=True)
             if not causes:
                 self._tell_nearness_once()
                 self.place.tell(self._progress_line(waits, drafts), names)

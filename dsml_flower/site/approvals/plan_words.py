@@ -71,8 +71,8 @@ def plan_in_brief(plan: Approval, assessments: Assessments, others: Sequence[App
 
 
 def plan_in_full(plan: Approval, others: Sequence[Approval]) -> dict[str, str]:
-    """Return all that a plan's request holds: first what is the same in every analysis, and then the rest of each."""
-    by_name = {analysis.name: in_full(analysis, others) for analysis in plan.studies()}
+    """Return all that a plan's request holds: what the analyses share, all that leaves, and then the rest of each."""
+    by_name = {analysis.name: in_full(replace(analysis, learnt=plan.learnt), others) for analysis in plan.studies()}
     first = next(iter(by_name.values()))
     words = {title: text for title, text in first.items() if all(own.get(title) == text for own in by_name.values())}
     shared_titles = set(words)
@@ -233,11 +233,10 @@ def _left_open(plan: Approval) -> Iterator[str]:
     analyses = plan.studies()
     if any("required" in analysis.scope.rows for analysis in analyses):
         yield "If some are left out, the cohort may require a value in fewer columns."
-    fits = list(dict.fromkeys(analysis.model_of for analysis in analyses if analysis.model_of is not None))
-    if fits:
+    if any(analysis.model_of is not None for analysis in analyses):
         yield (
-            f"That the model to be tested is that of {listed(fits)} is the coordinator's word: your site holds it only "
-            "to the outcome, formula and columns above."
+            "Which fit a tested model comes from is the coordinator's word: your site holds it only to the outcome, "
+            "formula and columns above."
         )
     if plan.is_near:
         yield AFTER_A_NEAR_STUDY
