@@ -1,13 +1,17 @@
 """`plan --consortium`, at real sites on 127.0.0.1 under the kit's policy."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from kit.consortium import Members, done
 from kit.consortium_plans import approve_the_request, run_approved_plan, run_plan, waiting_ids
 from kit.hospitals import hospitals
-from kit.paths import KIT_POLICY
+from kit.paths import KIT_POLICY, ROOT
+from kit.processes import wait_until
 
 from dsml_flower.engines.consortium.shared_parcels import packed, unpacked
 
@@ -77,9 +81,7 @@ def test_a_shared_parcel_gives_its_messages_back_or_is_refused():
 
 
 @pytest.mark.slow
-def test_one_approval_runs_a_whole_plan_through_an_interruption(members, monkeypatch):
-    from dsml_flower.engines.consortium.plan_line import PlanLine
-
+def test_one_approval_runs_a_whole_plan_though_its_coordinator_is_killed(members):
     plan = written(members, PAPER)
     out = members.root / "paper"
     assert "still waiting for approval" in run_plan(members, plan, out).err
@@ -88,14 +90,15 @@ def test_one_approval_runs_a_whole_plan_through_an_interruption(members, monkeyp
     assert request["can_serve"] and "coordinator's word" in request["in_brief"]["A yes covers"]
     assert approve_the_request(members) == request["id"]
 
-    def interrupted(line, errands, deliver=PlanLine.deliver):
-        if line.trips == 9:  # 'main' is remembered, and has sent no sum for its result.
-            raise KeyboardInterrupt
-        return deliver(line, errands)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(PlanLine, "deliver", interrupted)
-        assert "Interrupted" in run_plan(members, plan, out).err
+    # A process of its own has none of the sites' handlers, and can be killed.
+    command = [sys.executable, "-m", "dsml_flower", "plan", plan, "--consortium", members.folder, "--out", out]
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)}) as process:
+        try:
+            log = members.root / "oslo" / "audit.jsonl"
+            wait_until(lambda: log.read_text().count("cohorts.Remember") >= 2 or process.poll() is not None, "a fit")
+            assert process.poll() is None
+        finally:
+            process.kill()
     shown = run_plan(members, plan, out)
     assert shown.status == 0, shown.err
 
