@@ -26,8 +26,8 @@ from dsml_flower.engines.grid.trip_grid import TripGrid
 from dsml_flower.models.model import load_model
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.census_messages import CensusRequest
+from dsml_flower.protocol.messages import Request
 from dsml_flower.protocol.study_messages import Describe
-from dsml_flower.site.handlers import handler_for
 from dsml_flower.study.analysis import Analysis
 from dsml_flower.study.cohorts import Company, new_cohort_id
 from dsml_flower.study.results import Results
@@ -41,10 +41,16 @@ class Errand(NamedTuple):
     messages: list[Message]
     timeout: float | None
 
-    def asks(self, kind: type) -> bool:
+    def asks(self, kind: type[Request]) -> bool:
         """Return whether one of its requests is of this kind."""
         requests = wire.unbundle(self.messages[0].content)
-        return any(issubclass(handler_for(wire.type_of(request))[0], kind) for request in requests)
+        return not _names_of(kind).isdisjoint(map(wire.type_of, requests))
+
+
+def _names_of(kind: type[Request]) -> set[str]:
+    """Return the names of a type of request and of its subclasses. A coordinator has no handlers to look them up in."""
+    own = {kind.wire_name} if "wire_name" in vars(kind) else set()
+    return own.union(*map(_names_of, kind.__subclasses__()))
 
 
 Share = Callable[[Grid], Grid]  # makes a grid's trips wait for the shared one
