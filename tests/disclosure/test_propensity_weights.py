@@ -122,8 +122,8 @@ def test_every_message_is_announced_and_gives_no_figure_of_the_marked_patient(tm
     monkeypatch.setattr(simulate, "run_on_grid", announce)
     monkeypatch.setattr(Witness, "admitted", note)
     first, twin = (
-        run_series(marked_table("oldest", 1, secret, tiny_site=False), series, tmp_path / str(secret))
-        for secret in (SECRET, OTHER_SECRET)
+        run_series(marked_table("oldest", 1, secret, tiny_site=False), series, tmp_path / name)
+        for name, secret in {"first": SECRET, "twin": OTHER_SECRET}.items()
     )
 
     assert [answer.printed for answer in first if answer.folder is None] == []
