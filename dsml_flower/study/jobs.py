@@ -75,6 +75,16 @@ def _require_same_class(fitted: Predictor, reloaded: Predictor) -> None:
         )
 
 
+class SharedJob(NamedTuple):
+    """Do the part of training that is the same for all of a method's candidates."""
+
+    method: Method
+    held: Held
+
+    def run(self, sites: Federation) -> dict[str, Any]:
+        return self.method.shared_by_candidates(sites)
+
+
 class SitesJob(NamedTuple):
     """Anything else that asks the sites, such as a description or a scoring."""
 
@@ -116,7 +126,7 @@ class CompareJob(NamedTuple):
         self.warn(warnings)
 
 
-Job = FitJob | SitesJob | CompareJob
+Job = FitJob | SharedJob | SitesJob | CompareJob
 
 
 def in_fold(fold: int | str | None, work: Callable[[], Any]) -> Any:

@@ -21,7 +21,7 @@ from dsml_flower.models.predictors import Adjusted
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.scores import Candidate, Estimate, Tuning
-from dsml_flower.study.jobs import ALL_ROWS, FitJob, Fitted, Held, Job, SitesJob
+from dsml_flower.study.jobs import ALL_ROWS, FitJob, Fitted, Held, Job, SharedJob, SitesJob
 from dsml_flower.study.prediction_settings import OF_PROBABILITIES, Target, merit, threshold_of
 from dsml_flower.study.score_requests import Models
 from dsml_flower.study.scoring import Overall, Scorer
@@ -91,6 +91,7 @@ class Chooser:
         self.outer_fits = [ALL_ROWS, *self.validated_folds]
         self.threshold = None if study.threshold is None else threshold_of(study.threshold)
         self._fits: dict[_Trial, Fitted | RunError] = {}
+        self._shared: dict[Held, dict[str, Any]] = {}
         self._require_suited_metric()
         self._require_suited_threshold()
 
@@ -183,9 +184,21 @@ class Chooser:
     def _fit(self, trials: list[_Trial], besides: Sequence[Job] = (), on_trial: bool = False) -> None:
         """Make those of these fits that have not been made. With `on_trial`, a failure is kept as the result."""
         new_trials = [trial for trial in dict.fromkeys(trials) if trial not in self._fits]
-        jobs = [self.fit_job(self.candidates[trial.candidate].method, trial.held, on_trial) for trial in new_trials]
+        if self.study.impute is not None and len(self.candidates) > 1:
+            self._share([trial.held for trial in new_trials])
+        jobs = [self.fit_job(self._method_of(trial), trial.held, on_trial) for trial in new_trials]
         results = self.session.run([*besides, *jobs], all_classes=self._needs_inner_fits())
         self._fits.update(zip(new_trials, results[len(besides) :], strict=True))
+
+    def _share(self, helds: list[Held]) -> None:
+        """Impute each set of training rows once, for all candidates."""
+        new_helds = [held for held in dict.fromkeys(helds) if held not in self._shared]
+        jobs = [SharedJob(self.candidates[0].method, held) for held in new_helds]
+        self._shared.update(zip(new_helds, self.session.run(jobs, all_classes=True), strict=True))
+
+    def _method_of(self, trial: _Trial) -> Method:
+        method = self.candidates[trial.candidate].method
+        return method.having(**self._shared[trial.held]) if self._shared else method
 
     def _fitted(self, trial: _Trial) -> Fitted:
         """Return a fit that has been made, or raise the error at which it failed."""

@@ -40,10 +40,13 @@ class PoolingSection(Section, name="regression.Pooling"):
             yield Table(["term", "FMI", "df", "Monte Carlo error"], rows, footnote=f"{self._pooled()} {_MEANING}")
 
     def summary(self, report: Report, verbose: bool, room: int) -> Iterator[Block]:
+        fractions = [line.fmi or 0.0 for line in _pooled_lines(report)]
         if verbose:
             yield from self.blocks(report)
-        elif _pooled_lines(report):
-            yield Sentences([f"{self._pooled()} FMI is the fraction of missing information."])
+        elif fractions:
+            yield Sentences(
+                [f"{self._pooled()} The fraction of missing information (FMI) is up to {max(fractions):.2f}."]
+            )
 
     def _pooled(self) -> str:
         return f"{self.imputations} imputations, pooled by Rubin's rules."

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from dsml_flower.methods.advice import times_fitted
 from dsml_flower.methods.regression.copies import Copy
-from dsml_flower.methods.regression.imputation.chains.server import run_chains
+from dsml_flower.methods.regression.imputation.chains.server import Chains, run_chains
 from dsml_flower.methods.regression.imputation.pooling.section import PoolingSection
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
 from dsml_flower.support.errors import RunError
+from dsml_flower.support.notices import Notice
 
 _IMPUTATIONS_IN_A_FOLD = 5  # Its model is only scored, and mean coefficients need far fewer than their errors do.
 _IMPUTATIONS_IN_A_REHEARSAL = 2
@@ -36,17 +37,31 @@ def imputed_work(sites: Federation, of_one_fit: float, n_fits: int) -> float:
     return (of_final_fit + of_folds) * of_one_fit
 
 
-def fit_copies(
-    sites: Federation, fit_copy: Callable[[Federation], Copy], is_rehearsal: bool, own_figures: bool
-) -> Copies:
-    """Fit the model to each imputation, or without ⟦impute⟧ to the rows as they are.
+class Imputer(NamedTuple):
+    """How a fit comes by its imputations."""
 
-    `own_figures` says that each site is asked for estimates or an intercept of its own.
-    """
+    is_rehearsal: bool = False  # It then runs few and short chains.
+    chains: Chains | None = None  # They were run already, for all candidates that are fitted to these rows.
+
+    def chains_of(self, sites: Federation, own_figures: bool) -> Chains:
+        """`own_figures` says that each site is asked for estimates or an intercept of its own."""
+        if self.chains is not None:
+            return self.chains
+        count = _IMPUTATIONS_IN_A_REHEARSAL if self.is_rehearsal else n_imputations(sites, sites.delivered)
+        return run_chains(sites, count, quick=self.is_rehearsal, own_figures=own_figures)
+
+
+def fit_copies(sites: Federation, fit_copy: Callable[[Federation], Copy], impute: Callable[[Federation], Chains]) -> Copies:
+    """Fit the model to each imputation, or without ⟦impute⟧ to the rows as they are."""
     if sites.schema.options.impute is None:
         return Copies([fit_copy(sites)], Findings())
-    count = _IMPUTATIONS_IN_A_REHEARSAL if is_rehearsal else n_imputations(sites, sites.delivered)
-    chains = run_chains(sites, count, quick=is_rehearsal, own_figures=own_figures)
+    chains = impute(sites)
+    count = chains.count
+    pooling = PoolingSection(count, n_imputations(sites, is_final_fit=False))
+    findings = Findings(sections=[*chains.sections, pooling], notes=list(chains.notes), warnings=list(chains.warnings))
+    if not chains.imputations:
+        findings.notes.append(Notice.general("No value of these rows is missing, so all imputations are the same."))
+        return Copies([fit_copy(sites)] * count, findings)
 
     def fit_imputation(index: int, job: Federation) -> Copy:
         try:
@@ -56,10 +71,5 @@ def fit_copies(
                 raise
             raise RunError(f"In imputation {index + 1} of {count}: {error.text}") from None
 
-    if chains.imputations:
-        fitted = sites.together([(sites.schema, partial(fit_imputation, index)) for index in range(count)])
-    else:  # Nothing is missing, so all copies are the same.
-        fitted = [fit_copy(sites)] * count
-    pooling = PoolingSection(count, n_imputations(sites, is_final_fit=False))
-    findings = Findings(sections=[*chains.sections, pooling], notes=list(chains.notes), warnings=list(chains.warnings))
+    fitted = sites.together([(sites.schema, partial(fit_imputation, index)) for index in range(count)])
     return Copies(fitted, findings)
