@@ -174,7 +174,9 @@ def _remark_on_rows(remarks: Remarks, schema: Schema, plain: Predictor, table: T
     filling_notes = filled_in(schema.design, table)
     remarks.notes += [note.text for note in filling_notes]
     has_unknown_levels = any(note.code == UNKNOWN_LEVEL for note in filling_notes)
-    if plain.is_regression and schema.design.terms and has_unknown_levels:
+    if has_unknown_levels and schema.options.impute is not None:
+        remarks.notes.append("To this model, none of the known categories has about the mean of their main effects.")
+    elif plain.is_regression and schema.design.terms and has_unknown_levels:
         remarks.notes.append(
             "To a regression without a penalty, none of the known categories is the same as the reference level."
         )

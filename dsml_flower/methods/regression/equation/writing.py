@@ -190,6 +190,8 @@ def _notes(predictor: Linear, schema: Schema, solved: Solved) -> Iterator[str]:
     if numbers and not options.complete_cases:
         means = ", ".join(f"{variable(feature)} {number(feature.mean)}" for feature in numbers)
         yield f"A missing number counts as its mean: {means}."
+    if options.impute is not None and len(numbers) < len(schema.design.predictors):
+        yield "For a missing category, predict takes about the mean of its levels' main effects, by their shares."
     if solved.solution.minimum.unbounded.size:
         yield "A term that is not estimable stands where the fit stopped, far enough out to fit its rows perfectly."
     if solved.intercepts is not None and solved.intercepts.withheld:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
+from dsml_flower.methods.regression.imputation.pooling.section import POOLED_BY_D2
 from dsml_flower.methods.regression.report.charts import ratio_axis
 from dsml_flower.report.blocks import Block, Sentences, Table
 from dsml_flower.report.charts import COLOURS, DASHES, PALE, Plot, Series, axis, short_number
@@ -126,9 +127,10 @@ class ProportionalHazardsSection(Section, name="regression.ProportionalHazards")
 
     def methods_sentences(self, report: Report) -> list[str]:
         assuming = ", with the model-based variance" if self.errors_are_robust else ""
+        pooled = f", {POOLED_BY_D2}" if report.settings.get("impute") else ""
         return [
             "We checked proportional hazards by Grambsch and Therneau's score test against the Kaplan-Meier transform "
-            f"of time, by term and overall{assuming}."
+            f"of time, by term and overall{assuming}{pooled}."
         ]
 
     def approximations(self, report: Report) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
+from dsml_flower.methods.regression.imputation.pooling.section import POOLED_BY_D2
 from dsml_flower.report.blocks import Block, Sentences, Table, height
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import p_value, significant
@@ -44,7 +45,8 @@ class ProportionalOddsSection(Section, name="regression.ProportionalOdds"):
 
     def methods_sentences(self, report: Report) -> list[str]:
         divided = ", each divided by its terms' mean design effect where that exceeded 1" if self.is_divided else ""
-        return [f"We checked the assumption of proportional odds by score tests, by term and overall{divided}."]
+        pooled = f", {POOLED_BY_D2}" if report.settings.get("impute") else ""
+        return [f"We checked the assumption of proportional odds by score tests, by term and overall{divided}{pooled}."]
 
     def shared_with(self, site: str) -> Self:
         return self

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from dsml_flower.families import family_named
+from dsml_flower.methods.regression.imputation.chains.section import ChainsSection
+from dsml_flower.methods.regression.imputation.gaps.section import MissingValuesSection
+from dsml_flower.methods.regression.imputation.pooling.section import PoolingSection
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
 from dsml_flower.methods.regression.report import site_estimates
 from dsml_flower.methods.regression.report.coefficient_tables import differing, is_intercept, measure
@@ -123,7 +126,11 @@ def _records(report: Report, estimates: Estimates) -> Iterator[str]:
     if settings.get("where"):
         yield f"Records were eligible if {settings['where']}."
     complete_by_default = bool(settings.get("formula") or settings.get("family"))
-    if settings.get("complete-cases", complete_by_default):
+    if estimates.imputations:
+        for section in report.sections:
+            if isinstance(section, MissingValuesSection | ChainsSection):
+                yield from section.methods_sentences(report)
+    elif settings.get("complete-cases", complete_by_default):
         yield flow_words.complete_cases(report.rows_flow)
     else:
         yield "A missing number, if any, was replaced by the mean, and a missing category formed a level of its own."
@@ -259,15 +266,16 @@ def _counts(report: Report, estimates: Estimates) -> Iterator[str]:
 
 
 def _other_sections(report: Report, estimates: Estimates) -> Iterator[str]:
+    with_own_places = RandomEffectsSection, CalibrationAtTimes, MissingValuesSection, ChainsSection, PoolingSection
     for section in report.sections:
-        if not isinstance(section, RandomEffectsSection | CalibrationAtTimes):  # Those have their own places.
+        if not isinstance(section, with_own_places):
             yield from section.methods_sentences(report)
 
 
 def _validation(report: Report, estimates: Estimates) -> Iterator[str]:
     yield from validation_sentences.sentences(report)
     for section in report.sections:
-        if isinstance(section, CalibrationAtTimes):
+        if isinstance(section, PoolingSection | CalibrationAtTimes):
             yield from section.methods_sentences(report)
 
 

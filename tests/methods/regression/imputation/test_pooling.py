@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from kit.completed import N_COPIES, STAGES, completion, with_gaps
 
@@ -32,7 +33,7 @@ def fixed_completions(monkeypatch):
         return with_values(rows.table, rows.schema, {name: values[name] for name in values if name in agreed})
 
     monkeypatch.setattr(imputing, "completed", fill)
-    monkeypatch.setattr(server, "run_chains", lambda sites, count, quick: run_chains(sites, count, quick=True))
+    monkeypatch.setattr(server, "run_chains", lambda sites, count, **_: run_chains(sites, count, quick=True))
 
 
 def fit(outcome, method=None, terms=TERMS, **settings):
@@ -129,3 +130,48 @@ def test_what_cannot_be_pooled_is_refused(method, settings, words):
     rows = with_gaps().assign(age_in_years=lambda rows: rows.age.round())
     with pytest.raises(InputError, match=words):
         simulate(Regression(**method), rows, formula=f"died ~ {TERMS}", site_column="site", impute=2, **settings)
+
+
+def test_a_missing_category_is_predicted_as_the_average_and_complete_rows_as_the_table_says():
+    run = fit("score", {"site_intercepts": True}, terms="bmi + stage", family="gaussian", impute=2, masked=False)
+    lines = {row["term"]: row["estimate"] for row in run.report["coefficients"]}
+    rows = pd.DataFrame({"bmi": 27.0, "stage": [*STAGES, None]})
+    with pytest.warns(UserWarning):
+        *by_level, lacking = run.model.predict(rows, site="west")
+    at_stage_one = lines["(intercept) site=west"] + 27 * lines["bmi"]
+    assert by_level == pytest.approx(at_stage_one + np.array([0, lines["stage=II"], lines["stage=III"]]))
+    assert lacking == pytest.approx(np.average(by_level, weights=[6, 7, 7]))
+
+
+def test_a_line_that_only_some_imputations_can_estimate_has_no_pooled_estimate(monkeypatch):
+    def without_the_cell(rows):
+        return rows.assign(stage=rows.stage.mask((rows.stage == "III") & (rows.treated == 1), "II"))
+
+    observed = without_the_cell(with_gaps())
+    copies = [observed.fillna(completion(0)), without_the_cell(completion(1))]
+    monkeypatch.setitem(globals(), "completed", copies.__getitem__)
+    formula = "score ~ stage * treated"
+    report = simulate(Regression(family="gaussian"), observed, formula=formula, site_column="site", impute=2).report
+    assert report["not_estimable"] == ["stage=III:treated"]
+    assert any("Only some imputations" in note for note in report["notes"])
+    assert not any("separation" in note for note in report["notes"])
+    untreated = [copy[copy.treated == 0].groupby("stage").score.mean() for copy in copies]
+    expected = np.mean([means["III"] - means["I"] for means in untreated])
+    assert by_term(report["coefficients"])["stage=III"]["estimate"] == pytest.approx(expected)
+
+
+@slow
+def test_candidates_share_each_folds_few_imputations(monkeypatch):
+    counts = {}
+
+    def counting(sites, count, **_):
+        held_back = sites.header.fold, sites.header.also
+        assert held_back not in counts
+        counts[held_back] = count
+        return run_chains(sites, 2, quick=True)
+
+    monkeypatch.setattr(server, "run_chains", counting)
+    report = fit("died", {"C": [0.1, 1]}, impute=20, holdout=0.25, masked=False).report
+    assert counts.pop((None, None)) == 20
+    assert set(counts.values()) == {5}
+    assert any("no use of their outcome" in note for note in report["notes"])

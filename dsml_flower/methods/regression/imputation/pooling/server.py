@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from dsml_flower.methods.advice import times_fitted
 from dsml_flower.methods.regression.copies import Copy
 from dsml_flower.methods.regression.imputation.chains.server import Chains, run_chains
-from dsml_flower.methods.regression.imputation.pooling.section import PoolingSection
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
 from dsml_flower.support.errors import RunError
@@ -21,6 +22,7 @@ _FITS_IN_A_CHAIN = 4  # A sweep costs about as much as one of a fit's trips.
 class Copies(NamedTuple):
     fitted: list[Copy]
     findings: Findings  # on how they were made
+    level_shares: dict[str, np.ndarray]  # among each category's observed values, if the copies are imputations
 
 
 def n_imputations(sites: Federation, is_final_fit: bool) -> int:
@@ -51,17 +53,18 @@ class Imputer(NamedTuple):
         return run_chains(sites, count, quick=self.is_rehearsal, own_figures=own_figures)
 
 
-def fit_copies(sites: Federation, fit_copy: Callable[[Federation], Copy], impute: Callable[[Federation], Chains]) -> Copies:
+def fit_copies(
+    sites: Federation, fit_copy: Callable[[Federation], Copy], impute: Callable[[Federation], Chains]
+) -> Copies:
     """Fit the model to each imputation, or without ⟦impute⟧ to the rows as they are."""
     if sites.schema.options.impute is None:
-        return Copies([fit_copy(sites)], Findings())
+        return Copies([fit_copy(sites)], Findings(), {})
     chains = impute(sites)
     count = chains.count
-    pooling = PoolingSection(count, n_imputations(sites, is_final_fit=False))
-    findings = Findings(sections=[*chains.sections, pooling], notes=list(chains.notes), warnings=list(chains.warnings))
+    findings = Findings(sections=list(chains.sections), notes=list(chains.notes), warnings=list(chains.warnings))
     if not chains.imputations:
         findings.notes.append(Notice.general("No value of these rows is missing, so all imputations are the same."))
-        return Copies([fit_copy(sites)] * count, findings)
+        return Copies([fit_copy(sites)] * count, findings, chains.level_shares)
 
     def fit_imputation(index: int, job: Federation) -> Copy:
         try:
@@ -72,4 +75,4 @@ def fit_copies(sites: Federation, fit_copy: Callable[[Federation], Copy], impute
             raise RunError(f"In imputation {index + 1} of {count}: {error.text}") from None
 
     fitted = sites.together([(sites.schema, partial(fit_imputation, index)) for index in range(count)])
-    return Copies(fitted, findings)
+    return Copies(fitted, findings, chains.level_shares)

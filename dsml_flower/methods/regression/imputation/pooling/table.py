@@ -1,18 +1,20 @@
 """The pooled model's table: what any regression's has, with each line's df and its fraction of missing information."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from dsml_flower.methods.regression import inference
-from dsml_flower.methods.regression.estimates import entangled, estimated
+from dsml_flower.methods.regression.estimates import estimated
 from dsml_flower.methods.regression.imputation.pooling.rules import PooledEstimate, pool_estimates
+from dsml_flower.methods.regression.imputation.pooling.section import MissingInformation, PoolingSection
+from dsml_flower.methods.regression.imputation.pooling.server import n_imputations
 from dsml_flower.methods.regression.imputation.pooling.solution import PooledSolution
 from dsml_flower.methods.regression.inferring import Inferred, infer
 from dsml_flower.methods.regression.nested import is_tested
 from dsml_flower.methods.regression.report.coefficient_tables import is_intercept
-from dsml_flower.methods.regression.report.contents import Coefficient, LikelihoodRatio
+from dsml_flower.methods.regression.report.contents import Coefficient, Estimates, LikelihoodRatio
 from dsml_flower.methods.regression.site_intercepts import own_estimates
+from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.table import Place, intercept_of, outcomes_of
 from dsml_flower.protocol.sites import Federation
@@ -27,7 +29,8 @@ _ROUND_COUNT = 10  # The imputations that are advised are a multiple of it.
 
 def infer_pooled(solved: Solved, copies: Sequence[Solved], sites: Federation, se: str | None) -> Inferred:
     """Return what the pooled solutions tell. It asks the sites nothing."""
-    estimates, notes, warnings = infer(solved, sites, se)
+    of_some_copies = _lines_of_some_copies(solved, copies)
+    estimates, notes, warnings = infer(solved, sites, se, explained=of_some_copies)
     estimates = estimates._replace(deviance=None, imputations=len(copies))
     if solved.settings.l1 is not None:
         notes.append(Notice.general("Each estimate is the mean of the imputations' lassos, and is 0 only if all are."))
@@ -37,7 +40,13 @@ def infer_pooled(solved: Solved, copies: Sequence[Solved], sites: Federation, se
     has_ratios = sites.schema.family.has_ratios
     rows = [_with_pooling(row, lines.get((row.outcome, row.term)), has_ratios) for row in estimates.coefficients]
     estimates = estimates._replace(coefficients=rows, likelihood_ratio=_test_against(solved))
-    notes += _on_lines_of_some_copies(estimates.not_estimable, copies)
+    if of_some_copies:
+        notes.append(
+            Notice.general(
+                f"Only some imputations give an estimate of {listed(of_some_copies, 10)}, so there is no pooled one. "
+                "In the others, a rare level or combination is empty, or has only one outcome. Merge it with ⟦recode⟧."
+            )
+        )
     if solved.by_site:
         notes.append(
             Notice.general(
@@ -49,6 +58,16 @@ def infer_pooled(solved: Solved, copies: Sequence[Solved], sites: Federation, se
     if worst_error > _ADEQUATE_ERROR:
         (warnings if worst_error > _LARGE_ERROR else notes).append(_on_too_few_imputations(rows, len(copies)))
     return Inferred(estimates, notes, warnings)
+
+
+def pooling_section(estimates: Estimates, sites: Federation) -> PoolingSection:
+    has_many_classes = sites.outcome.count > 2
+    lines = []
+    for row in estimates.coefficients:
+        if row.fmi is not None and row.df is not None and not is_intercept(row):
+            name = f"{row.term}, for {row.outcome}" if has_many_classes and row.outcome else row.term
+            lines.append(MissingInformation(name, row.fmi, row.df, _relative_error(row)))
+    return PoolingSection(estimates.imputations, n_imputations(sites, is_final_fit=False), lines)
 
 
 def _pooled_lines(solved: Solved) -> dict[Place, PooledEstimate]:
@@ -95,23 +114,19 @@ def _test_against(solved: Solved) -> LikelihoodRatio | None:
     return LikelihoodRatio(formula, test.statistic, test.df, test.p_value, None, None)
 
 
-def _on_lines_of_some_copies(not_estimable: Sequence[str], copies: Sequence[Solved]) -> Iterator[Notice]:
+def _lines_of_some_copies(solved: Solved, copies: Sequence[Solved]) -> list[str]:
     """Name the lines that have no pooled estimate, though some imputation gives one."""
-    if not not_estimable:
-        return
-    n_copies: Counter[str] = Counter()
-    for copy in copies:
-        estimates = estimated(copy.solution)
-        mixed = entangled(copy.solution)
-        errors = estimates.errors.reshape(-1, len(estimates.lines)).min(axis=0)
-        lines = zip(estimates.lines, errors, strict=True)
-        n_copies.update(line.name for line, error in lines if error and line.column not in mixed)
-    names = [name for name in not_estimable if n_copies[name]]
-    if names:
-        yield Notice.general(
-            f"Only some imputations give an estimate of {listed(names, 10)}, so there is no pooled one. In the others, "
-            "a rare level or combination is empty, or has only one outcome. Merge it with ⟦recode⟧."
-        )
+    if not solved.solution.minimum.unbounded.size:
+        return []
+    of_any_copy = {name for copy in copies for name in _estimable_lines(copy.solution)}
+    lacking = of_any_copy - _estimable_lines(solved.solution)
+    return [line.name for line in solved.solution.terms.lines if line.name in lacking]
+
+
+def _estimable_lines(solution: Solution) -> set[str]:
+    estimates = estimated(solution)
+    least_errors = estimates.errors.reshape(len(solution.terms.contrasts), -1).min(axis=0)
+    return {line.name for line, error in zip(estimates.lines, least_errors, strict=True) if error}
 
 
 def _relative_error(row: Coefficient) -> float:
