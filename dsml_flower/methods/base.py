@@ -143,6 +143,10 @@ class Method:
         """Return a method that meets the same disclosure rules with less work."""
         return self
 
+    def shared_by_candidates(self, sites: Federation) -> dict[str, Any]:
+        """Under ⟦impute⟧, do once the work that all candidates need of these rows. Return attributes for each."""
+        return {}
+
     def strategy_name(self) -> str:
         """Return what ⟦strategy⟧ calls it, or the name of its class if a study.toml could not make it again."""
         return catalogue.name_of(self)

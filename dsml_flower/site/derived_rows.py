@@ -1,6 +1,7 @@
 """The table that a request's header asks for, which the site derives from its own. It then counts as any other."""
 
 from dataclasses import replace
+from functools import partial
 
 from dsml_flower.site.site import Rows
 from dsml_flower.site.weighted_rows import as_agreed, with_weighting
@@ -12,5 +13,5 @@ def derived(rows: Rows) -> Rows:
     if imputation is not None:
         from dsml_flower.site.imputing import completed  # Stock Flower pays for imports at every message.
 
-        rows = replace(rows, table=completed(as_agreed(rows), imputation))
+        rows = replace(rows, table=rows.keep("completed table", partial(completed, as_agreed(rows), imputation)))
     return with_weighting(rows)

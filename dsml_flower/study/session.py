@@ -16,7 +16,7 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.study.agreeing import ColumnAgreement
 from dsml_flower.study.folds import find_thin_lines, settle_folds
-from dsml_flower.study.jobs import ALL_ROWS, FitJob, Held, Job, SitesJob, in_fold
+from dsml_flower.study.jobs import ALL_ROWS, FitJob, Held, Job, SharedJob, SitesJob, in_fold
 from dsml_flower.study.knots import knots_of
 from dsml_flower.study.link import Link
 from dsml_flower.study.participants import enrol
@@ -163,7 +163,8 @@ class Session:
 
         leverage = self._state.leverage
         ahead: list[Job] = []
-        if leverage is not None and not self._leverage_is_judged and any(isinstance(job, FitJob) for job in jobs):
+        trains = any(isinstance(job, FitJob | SharedJob) for job in jobs)
+        if leverage is not None and not self._leverage_is_judged and trains:
             ahead.append(SitesJob(leverage.verdict))
             self._leverage_is_judged = True
         results = run_together([partial(run_job, job) for job in (*ahead, *jobs)], self._state.link.exchange)

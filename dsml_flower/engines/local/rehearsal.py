@@ -205,7 +205,7 @@ def _rehearse(
         to_the_end = not (is_large or quickly)
     else:
         to_the_end = min(patients) < MANY_PATIENTS
-    if not to_the_end:
+    if not to_the_end or study.impute is not None:  # Further chains and sweeps only repeat the first ones' requests.
         analysis = analysis.for_a_quick_rehearsal()
     watch = _Watch(analysis.needs(), to_the_end, is_large)
     watched = [

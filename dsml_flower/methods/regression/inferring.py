@@ -1,5 +1,6 @@
 """From a solved regression to its estimates and tests, with the notes and warnings that go with them."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from dsml_flower.methods.regression import cautions, filled_gaps, site_intercepts
@@ -20,14 +21,18 @@ class Inferred(NamedTuple):
     warnings: list[Notice]
 
 
-def infer(solved: Solved, sites: Federation, se: str | None) -> Inferred:
-    """Return what the solutions tell. It asks the sites nothing. `se` is the kind of errors that the user chose."""
+def infer(solved: Solved, sites: Federation, se: str | None, explained: Collection[str] = ()) -> Inferred:
+    """Return what the solutions tell. It asks the sites nothing. `se` is the kind of errors that the user chose.
+
+    The `explained` lines are not estimable for another reason than separation, which the caller gives.
+    """
     table = Table(solved.solution, solved.settings)
     estimates = table.estimates(solved.intercepts, solved.unadjusted)
     is_within_sites = solved.settings.site_intercepts or sites.schema.is_stratified_by_site
     if sites.delivered and solved.solution.random is None and (solved.weighed is None or is_within_sites):
         estimates = table.with_adjustment(estimates, solved.adjusted, len(sites.names))
-    notes = _notes(solved, table, estimates, se)
+    separated = [name for name in estimates.not_estimable if name not in explained]
+    notes = _notes(solved, table, estimates._replace(not_estimable=separated), se)
 
     if solved.nested is not None and solved.against is not None:
         inflation = 1.0

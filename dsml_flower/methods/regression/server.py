@@ -18,11 +18,13 @@ from dsml_flower.methods.regression.equation.writing import equation_of
 from dsml_flower.methods.regression.filled_gaps import require_suited_to_filled_gaps
 from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH
 from dsml_flower.methods.regression.imputation.chains.messages import REPLIES as REPLIES_OF_CHAINS
+from dsml_flower.methods.regression.imputation.chains.server import Chains
+from dsml_flower.methods.regression.imputation.pooling.predicting import with_average_gaps
 from dsml_flower.methods.regression.imputation.pooling.refusals import (
     require_no_frequencies,
     require_suited_to_imputation,
 )
-from dsml_flower.methods.regression.imputation.pooling.server import fit_copies, imputed_work
+from dsml_flower.methods.regression.imputation.pooling.server import Imputer, fit_copies, imputed_work
 from dsml_flower.methods.regression.imputation.pooling.solved import pool_solved
 from dsml_flower.methods.regression.levels.counting import count_levels, notes_on_levels
 from dsml_flower.methods.regression.levels.messages import LevelCounts
@@ -97,7 +99,7 @@ class Regression(RegressionSettings, StandardMethod):
     against: str | None = None
 
     held_for_the_study = (*StandardMethod.held_for_the_study, "family", "against")
-    _is_rehearsal = False  # It then makes few and short chains.
+    _imputer = Imputer()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -177,7 +179,8 @@ class Regression(RegressionSettings, StandardMethod):
     @single_threaded_blas()
     def train(self, sites: Federation) -> Fit:
         """Solve the model on each copy of the rows, pool the copies, infer the estimates, and report them."""
-        from dsml_flower.methods.regression.imputation.pooling.table import infer_pooled  # SciPy is slow to import.
+        # SciPy is slow to import.
+        from dsml_flower.methods.regression.imputation.pooling.table import infer_pooled, pooling_section
         from dsml_flower.methods.regression.inferring import infer
 
         require_suited_to_filled_gaps(self, sites.schema)
@@ -186,9 +189,9 @@ class Regression(RegressionSettings, StandardMethod):
         require_no_frequencies(settings, sites.schema.options)
         counting = partial(count_levels, settings=settings)
         fit_copy = partial(self._fit_copy, settings=settings)
-        own_figures = bool(self.site_intercepts or self.by_site)
-        solving = partial(fit_copies, fit_copy=fit_copy, is_rehearsal=self._is_rehearsal, own_figures=own_figures)
-        level_counts, (copies, of_imputation) = sites.together([(sites.schema, counting), (sites.schema, solving)])
+        solving = partial(fit_copies, fit_copy=fit_copy, impute=self._chains_of)
+        level_counts, made = sites.together([(sites.schema, counting), (sites.schema, solving)])
+        copies, of_imputation, level_shares = made
         sites = copies[0].reached_through(sites)
         if len(copies) == 1:
             solved = copies[0].solved
@@ -196,6 +199,7 @@ class Regression(RegressionSettings, StandardMethod):
         else:
             solved = pool_solved(sites, [copy.solved for copy in copies])
             inferred = infer_pooled(solved, [copy.solved for copy in copies], sites, self.se)
+            of_imputation.sections.append(pooling_section(inferred.estimates, sites))
         fit = Fit(
             predictor_of(solved, sites),
             sections=[
@@ -208,9 +212,13 @@ class Regression(RegressionSettings, StandardMethod):
             warnings=[*of_imputation.warnings, *inferred.warnings],
         )
         run_steps(steps, sites, solved, copies, fit)
+        fit.predictor = with_average_gaps(cast(Linear, fit.predictor), sites.design, level_shares)
         if sites.delivered:
-            fit.sections.append(equation_of(cast(Linear, fit.predictor), sites.schema, solved))
+            fit.sections.append(equation_of(fit.predictor, sites.schema, solved))
         return fit
+
+    def _chains_of(self, sites: Federation) -> Chains:
+        return self._imputer.chains_of(sites, own_figures=bool(self.site_intercepts or self.by_site))
 
     def _fit_copy(self, sites: Federation, settings: FitSettings) -> Copy:
         """Solve the model on one copy of the rows: the sites' own, or one imputation of them."""
@@ -317,7 +325,11 @@ class Regression(RegressionSettings, StandardMethod):
         return replies
 
     def for_a_quick_rehearsal(self) -> "Regression":
-        return self.having(_is_rehearsal=True)
+        return self.having(_imputer=Imputer(is_rehearsal=True))
+
+    @single_threaded_blas()
+    def shared_by_candidates(self, sites: Federation) -> dict[str, Imputer]:
+        return {"_imputer": self._imputer._replace(chains=self._chains_of(sites))}
 
     def sets_the_reference_class(self, label: str) -> bool:
         return column_key(label) in map(column_key, self.reference or {})

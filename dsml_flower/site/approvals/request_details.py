@@ -60,6 +60,8 @@ def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str
         "Learnt about this site alone": _items(request.learnt.about_each_site),
         "An approval covers": f"{what_a_yes_covers(request)}, that discloses no more than{limits}",
     }
+    if "impute" in scope.rows:
+        words["Missing values"] = "are imputed at this site, from models of all sites. No imputed value leaves"
     if request.is_near:
         words["It also allows"] = AFTER_A_NEAR_STUDY
     cautions = list(_other_lists_of_sites(request, others))

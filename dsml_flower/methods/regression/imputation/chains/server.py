@@ -32,6 +32,7 @@ class Chains:
     sections: list[Section] = field(default_factory=list)
     notes: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
+    level_shares: dict[str, np.ndarray] = field(default_factory=dict)  # as in `Gaps`
 
     def completed(self, sites: Federation, index: int) -> Federation:
         """Return the sites with their training rows as one imputation completes them."""
@@ -47,7 +48,7 @@ def run_chains(sites: Federation, count: int | None = None, quick: bool = False,
         [(sites.schema, counting), (sites.schema, lambda job: job.evidence(FindStructure()))]
     )
     if not gaps.incomplete:
-        return Chains(count, [], [gaps.section], list(gaps.notes), list(gaps.warnings))
+        return Chains(count, [], [gaps.section], list(gaps.notes), list(gaps.warnings), gaps.level_shares)
 
     layout = Layout(plan_for(sites, [feature.name for feature in gaps.incomplete], structure))
     require_narrow(layout, count, sites)
@@ -57,7 +58,8 @@ def run_chains(sites: Federation, count: int | None = None, quick: bool = False,
         for index, chain in enumerate(draws)
     ]
     notes, warnings = notices_of(section, layout)
-    return Chains(count, imputations, [gaps.section, section], [*gaps.notes, *notes], [*gaps.warnings, *warnings])
+    sections: list[Section] = [gaps.section, section]
+    return Chains(count, imputations, sections, [*gaps.notes, *notes], [*gaps.warnings, *warnings], gaps.level_shares)
 
 
 def _sweep(sites: Federation, layout: Layout, gaps: Gaps, count: int, quick: bool) -> tuple[np.ndarray, ChainsSection]:
