@@ -69,6 +69,9 @@ class PoolingSection(Section, name="regression.Pooling"):
             )
         return sentences
 
+    def approximations(self, report: Report) -> list[str]:
+        return ["the imputation"]
+
     def notes_on_validation(self, report: Report) -> list[Notice]:
         return [
             Notice.general(
