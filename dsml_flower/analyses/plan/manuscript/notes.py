@@ -50,7 +50,8 @@ def _unnamed(subjects: Sequence[Subject]) -> Iterator[str]:
         used = [*source_columns(subject.report), subject.report.label, subject.time_column]
         columns |= {column: None for column in used if column and not names.has_column(column)}
         for column, level in levels_in(subject.report):
-            if level.isdigit() and column != subject.report.label and not names.has_level(column, level):
+            is_of_one_event = column == subject.report.label and not subject.report.settings.get("competing")
+            if level.isdigit() and not is_of_one_event and not names.has_level(column, level):
                 codes[f"{column}={level}"] = None
     if columns:
         yield f"These columns are printed as the files spell them: {listed(columns, _MAX_NAMED)}."

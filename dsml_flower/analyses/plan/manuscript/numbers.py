@@ -12,6 +12,7 @@ WITHHELD_NOTE = "A figure is withheld where it could disclose a few patients, al
 
 _MAX_DECIMALS = 6  # A smaller number is given with a power of ten.
 _MAX_RATIO_DECIMALS = 12
+_HALF_UP = 1e-9  # Python rounds a half to even, and a reader who checks 17 of 40 expects 43%.
 _LARGEST_IN_FULL = 1e12
 _LARGEST_RATIO = 10_000
 _SMALLEST_RATIO = 0.0001
@@ -56,12 +57,12 @@ def significant(value: float, digits: int = 3) -> str:
 def percent(share: float, decimals: int = 0) -> str:
     """Return a share as in `34%`. One that is not nothing, or not all, never reads as if it were."""
     step = 10.0**-decimals
-    shown = round(100 * share, decimals)
+    shown = round(100 * share + _HALF_UP, decimals)
     if share > 0 and shown == 0:
         return f"<{fixed(step, decimals)}%"
     if share < 1 and shown == 100:
         return f">{fixed(100 - step, decimals)}%"
-    return f"{fixed(100 * share, decimals)}%"
+    return f"{fixed(shown, decimals)}%"
 
 
 def p_value(value: float | None) -> str:

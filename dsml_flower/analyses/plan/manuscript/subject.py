@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript import numbers
+from dsml_flower.analyses.plan.manuscript.conditions import criteria_in_words, criteria_of
 from dsml_flower.analyses.plan.manuscript.content import Exhibits
 from dsml_flower.analyses.plan.manuscript.names import Names, opening
 from dsml_flower.analyses.plan.paper import Paper, Part
@@ -17,6 +18,7 @@ from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import joined
 from dsml_flower.support.text import counted
+from dsml_flower.tables.formula.expressions import Expression
 from dsml_flower.tables.formula.tokens import NAME
 
 _YES = ("1", "yes", "y", "true")
@@ -25,17 +27,41 @@ _NOUNS = {"describe": "descriptive analysis", "fit": "model", "evaluate": "exter
 _PLURALS = {"describe": "descriptive analyses", "fit": "models", "evaluate": "external validations"}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Subject:
     part: Part
     names: Names
     exhibits: Exhibits  # the whole paper's
-    ordinal: int | None  # among the plan's analyses of its kind, if there are several
+    plan: list["Subject"]  # all of the paper's analyses, in order
     remarks: list[str] = field(default_factory=list)  # for the authors
 
     @property
     def report(self) -> Report:
         return self.part.report
+
+    @property
+    def of_its_kind(self) -> list["Subject"]:
+        return [other for other in self.plan if other.part.kind == self.part.kind]
+
+    @property
+    def ordinal(self) -> int | None:
+        """Its number among the plan's analyses of its kind, if there are several."""
+        return self.of_its_kind.index(self) + 1 if len(self.of_its_kind) > 1 else None
+
+    @property
+    def eligibility(self) -> str:
+        """The criteria that the patients of every analysis meet, in words."""
+        return criteria_in_words(self._criteria(are_shared=True), self.names)
+
+    @property
+    def subgroup(self) -> str:
+        """Its further criteria, in words."""
+        return criteria_in_words(self._criteria(are_shared=False), self.names)
+
+    def _criteria(self, are_shared: bool) -> list[Expression]:
+        of_each = [criteria_of(other.report.settings.get("where")) for other in self.plan]
+        own = dict.fromkeys(of_each[self.plan.index(self)])
+        return [criterion for criterion in own if all(criterion in other for other in of_each) == are_shared]
 
     @property
     def label(self) -> str:
@@ -117,6 +143,11 @@ class Subject:
         return rows
 
     @property
+    def whom(self) -> str:
+        """The rows analysed, as in `682 patients in whom sex was female`."""
+        return f"{self.size} in whom {self.subgroup}" if self.subgroup else self.size
+
+    @property
     def event_values(self) -> Sequence[str]:
         """The values of the outcome's column that mean the event, if it has one."""
         report = self.report
@@ -170,13 +201,11 @@ class Subject:
 
 
 def subjects_of(paper: Paper, exhibits: Exhibits) -> list[Subject]:
-    subjects = []
+    subjects: list[Subject] = []
     for part in paper.parts:
-        of_its_kind = [other.name for other in paper.parts if other.kind == part.kind]
-        ordinal = of_its_kind.index(part.name) + 1 if len(of_its_kind) > 1 else None
         report = part.report
         names = Names(paper.names, [*source_columns(report), report.label], levels_in(report))
-        subjects.append(Subject(part, names, exhibits, ordinal))
+        subjects.append(Subject(part, names, exhibits, subjects))
     return subjects
 
 
@@ -206,6 +235,8 @@ def labels_of(subjects: Sequence[Subject]) -> str:
         of_kind = [subject for subject in subjects if subject.part.kind == kind]
         if len(of_kind) == 1:
             labels.append(of_kind[0].label)
+        elif of_kind and len(of_kind) == len(of_kind[0].of_its_kind):
+            labels.append(f"the {plural}")
         elif of_kind:
             labels.append(f"{plural} {joined([str(subject.ordinal) for subject in of_kind])}")
     return joined(labels)

@@ -202,6 +202,16 @@ def test_a_mixed_model(tmp_path):
     assert "'age'" in manuscript.notes.partition("Printed names")[2]
 
 
+def test_a_subgroup_is_told_from_the_cohort(tmp_path):
+    rows = rows_of_patients()
+    everyone = describe(rows, formula="~ age", site_column="site", where="age >= 45")
+    women = describe(rows, formula="~ age", site_column="site", where="(age >= 45) and (sex == 'F')")
+    paper = written(tmp_path, {"everyone": everyone, "women": women}, NAMES).paper
+    assert "Patients were eligible if age was at least 45 years. In descriptive analysis 2, we included only" in paper
+    n_women = ((rows.age >= 45) & (rows.sex == "F")).sum()
+    assert f"Table 2 describes the {n_women} patients in whom sex was female." in paper
+
+
 class Wide(Section, name="test.manuscript.Wide"):
     is_broken: bool = False
 

@@ -3,7 +3,7 @@
 import pytest
 
 from dsml_flower.analyses.plan.manuscript import numbers
-from dsml_flower.analyses.plan.manuscript.methods.conditions import condition_in_words
+from dsml_flower.analyses.plan.manuscript.conditions import criteria_in_words, criteria_of
 from dsml_flower.analyses.plan.manuscript.methods.references import Citations
 from dsml_flower.analyses.plan.manuscript.names import Names, opening
 
@@ -42,6 +42,7 @@ def test_other_numbers():
     assert numbers.difference(-3.456, -5.01, 0.004) == with_signs("-3.5 (-5.0 to 0.0)")
     assert numbers.difference(-0.001, -1.5, 1.5).startswith("0.0 ")
     assert numbers.difference(2e-9, 1e-9, 3e-9).startswith(with_signs("2.00*10⁻⁹"))
+    assert [numbers.percent(count / 40) for count in (17, 23)] == ["43%", "58%"]
     assert numbers.risk(0.125, 0.101, 0.152) == "12.5% (10.1 to 15.2)"
     assert [numbers.percent(share) for share in (0, 0.002, 0.34, 0.999, 1)] == ["0%", "<1%", "34%", ">99%", "100%"]
     assert [numbers.p_value(p) for p in (0.0009, 0.001, 0.049, 0.58, 1)] == [
@@ -81,7 +82,7 @@ def test_only_a_plain_word_gets_a_capital():
 
 def test_a_condition_in_words():
     where = "18 <= age < 80 and (sex == 'F' or smoker == 1) and not is.na(hb)"
-    assert condition_in_words(where, Names(NAMES)) == (
+    assert criteria_in_words(criteria_of(where), Names(NAMES)) == (
         "age was at least 18 years and age was below 80 years and (sex was female or smoker was smoker) and "
         "haemoglobin was recorded"
     )

@@ -39,7 +39,7 @@ def characteristics(subject: Subject, section: TableOne) -> list[str]:
         caption += f", by {subject.names.bare(section.by)}"
     table = Table(subject.part.title or opening(caption), [*header, "SMD"], rows, list(_notes(subject, section)))
     reference = subject.exhibits.add(table.without_empty_columns())
-    return [f"{opening(reference)} describes the {subject.size}.", *_sentences(subject, by_column)]
+    return [f"{opening(reference)} describes the {subject.whom}.", *_sentences(subject, by_column)]
 
 
 def group_name(subject: Subject, section: TableOne, group: str) -> str:
@@ -163,6 +163,8 @@ def _medians(lines: Lines) -> Iterator[str]:
 
 def _notes(subject: Subject, section: TableOne) -> Iterator[str]:
     lines = section.table1
+    if subject.subgroup:
+        yield f"The table is of {subject.whom}."
     percentages = f"percentages of the {subject.unit}s with a value"
     values = percentages if subject.is_weighted_table else f"numbers ({percentages})"
     yield f"Values are {values} unless stated otherwise."

@@ -111,8 +111,14 @@ def _amount(flow: RowsFlow, step: str) -> str:
     return f"{few} at each site" if flow.withheld.at_each_site else few
 
 
-def _excluded(flow: RowsFlow, steps: Sequence[str]) -> list[str]:
-    lines = [opening(f"{_amount(flow, step)} {_REASONS[step]}") for step in steps if getattr(flow, step) != 0]
+def _excluded(alike: Alike, steps: Sequence[str]) -> list[str]:
+    flow = _flow(alike)
+    reasons = dict(_REASONS)
+    if alike[0].subgroup:
+        reasons[_NOT_ELIGIBLE] = (
+            "not eligible or not in the subgroup" if alike[0].eligibility else "not in the subgroup"
+        )
+    lines = [opening(f"{_amount(flow, step)} {reasons[step]}") for step in steps if getattr(flow, step) != 0]
     return ["Excluded", *lines] if lines else []
 
 
@@ -123,17 +129,19 @@ def _diagram(flows: Sequence[Alike], is_labelled: bool) -> Flow:
     trunk = [Stage([opening(f"{_read(flows)} {first.unit}s at {sites}")])]
     steps = list(_REASONS)
     conditions = {(alike[0].report.settings.get("where"), _flow(alike).outside_where) for alike in flows}
-    has_later_steps = any(_excluded(_flow(alike), steps[1:]) for alike in flows)
+    has_later_steps = any(_excluded(alike, steps[1:]) for alike in flows)
     is_known = all(_flow(alike).read is not None for alike in flows)
     if len(conditions) == 1 and has_later_steps and is_known and flow.read and flow.outside_where:
-        trunk.append(Stage([f"{flow.read - flow.outside_where:,} eligible"], _excluded(flow, [_NOT_ELIGIBLE])))
+        trunk.append(Stage([f"{flow.read - flow.outside_where:,} eligible"], _excluded(flows[0], [_NOT_ELIGIBLE])))
         steps.remove(_NOT_ELIGIBLE)
-    ends = [Stage(_analysed(alike, is_labelled), _excluded(_flow(alike), steps)) for alike in flows]
+    ends = [Stage(_analysed(alike, is_labelled), _excluded(alike, steps)) for alike in flows]
     return Flow([*trunk, *ends]) if len(ends) == 1 else Flow(trunk, ends)
 
 
 def _analysed(alike: Alike, is_labelled: bool) -> list[str]:
     lines = [f"{alike[0].size} analysed"]
+    if alike[0].subgroup:
+        lines.append(f"in whom {alike[0].subgroup}")
     if is_labelled:
         lines.append(f"({labels_of(alike)})")
     for subject in alike:
@@ -156,4 +164,6 @@ def _sentence(flows: Sequence[Alike], figures: str, n_analyses: int) -> str:
         analysed = "all" if _flow(flows[0]).read == first.report.rows else f"{first.report.rows:,}"
         return f"{held}, and we analysed {analysed} of them ({figures})."
     shares = [f"{alike[0].report.rows:,} in {labels_of(alike)}" for alike in flows]
-    return f"{held}, and we included {joined(shares) if len(shares) < 3 else '; '.join(shares)} ({figures})."
+    if len(shares) > 1:
+        shares[-1] = f"and {shares[-1]}"
+    return f"{held}. We included {', '.join(shares)} ({figures})."

@@ -39,7 +39,7 @@ def model(subject: Subject, section: EstimatesSection) -> list[str]:
     by_class = terms_by_class(estimates, subject.names)
     table = subject.exhibits.add(model_table(subject, estimates, by_class))
     shown = joined([table, *map(subject.exhibits.add, _forests(subject, estimates, by_class))])
-    sentences = [f"{opening(subject.label)} included {subject.size}{_events(subject)} ({shown})."]
+    sentences = [f"{opening(subject.label)} included {subject.whom}{_events(subject)} ({shown})."]
     if len(by_class) == 1:
         (terms,) = by_class.values()
         if not subject.report.scored:  # A risk score's text is of its performance.

@@ -129,7 +129,8 @@ def _intercept_row(estimates: Estimates) -> Iterator[Row]:
 
 
 def _notes(subject: Subject, estimates: Estimates, terms: Sequence[Term], rows: Sequence[Row]) -> Iterator[str]:
-    yield f"{opening(subject.model_name)} of {subject.outcome} in {subject.size}."
+    which = f" ({subject.label})" if subject.part.title and subject.ordinal else ""
+    yield f"{opening(subject.model_name)} of {subject.outcome}{which} in {subject.whom}."
     has_unadjusted = any(row.unadjusted is not None for row in estimates.coefficients)
     if subject.report.section(PropensitySection) is not None:
         crude = ", but for the unadjusted ones" if has_unadjusted else ""
@@ -167,7 +168,7 @@ def _notes_on_counts(subject: Subject, estimates: Estimates) -> Iterator[str]:
         yield f"To protect patients, the counts are rounded {level_tables.rounding(estimates)}."
     if estimates.imputations:
         yield "The counts are of observed values."
-    if counts.ignores_weights:
+    if counts.ignores_weights or subject.report.section(PropensitySection):
         yield "The counts are unweighted."
     if subject.report.groups:
         yield "A patient counts once at each of their levels."

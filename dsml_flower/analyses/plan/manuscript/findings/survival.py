@@ -27,7 +27,7 @@ _SHARE_STILL_FOLLOWED = 0.25  # at the time that the text quotes, unless the pla
 def survival(subject: Subject, section: TableOne) -> list[str]:
     """Add the figure and the table of its estimates, and return the sentences on them."""
     if not section.survival:
-        return []
+        return _log_rank(subject, section)
     tabulated = _of_groups(subject, section, section.survival)
     figure = subject.exhibits.add(_figure(subject, section))
     table = subject.exhibits.supplement(_table(subject, section, tabulated))

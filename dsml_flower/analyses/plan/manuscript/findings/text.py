@@ -14,6 +14,7 @@ from dsml_flower.analyses.plan.manuscript.findings.other_sections import other_s
 from dsml_flower.analyses.plan.manuscript.findings.performance import calibration_at_times, performance
 from dsml_flower.analyses.plan.manuscript.findings.propensity import propensity
 from dsml_flower.analyses.plan.manuscript.findings.survival import survival
+from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.methods.regression.effects.section import EffectsSection
 from dsml_flower.methods.regression.equation.section import EquationSection
@@ -69,7 +70,13 @@ def results(subjects: Sequence[Subject], exhibits: Exhibits) -> Iterator[Block]:
 
 def _paragraphs(subject: Subject, is_risk_score: bool) -> Iterator[list[str]]:
     yield _written(subject, _DESCRIPTION)
-    yield _written(subject, _PREPARATION)
+    of_same_score = _model_with_its_score(subject)
+    if of_same_score is None:
+        yield _written(subject, _PREPARATION)
+    else:
+        yield [f"The propensity score is specified as for {of_same_score.label}, whose results describe it."]
+    if subject.part.kind != "describe" and subject.estimates is None:
+        yield [f"{opening(subject.label)} included {subject.whom}."]
     yield _written(subject, _MODEL)
     yield [
         *performance(subject),
@@ -79,6 +86,21 @@ def _paragraphs(subject: Subject, is_risk_score: bool) -> Iterator[list[str]]:
     for section in subject.report.sections:
         if not isinstance(section, _KNOWN):
             yield other_section(subject, section)
+
+
+def _model_with_its_score(subject: Subject) -> Subject | None:
+    """Return the model that weights the same patients as this description does, and stands for both."""
+    if subject.part.kind != "describe" or subject.report.section(PropensitySection) is None:
+        return None
+    models = (other for other in subject.plan if other.part.kind == "fit")
+    return next((other for other in models if _weighting(other) == _weighting(subject)), None)
+
+
+def _weighting(subject: Subject) -> tuple[object, ...] | None:
+    section = subject.report.section(PropensitySection)
+    if section is None:
+        return None
+    return section.formula, section.estimand, section.imputations, subject.subgroup, subject.report.rows
 
 
 def _written(subject: Subject, writers: Writers) -> list[str]:

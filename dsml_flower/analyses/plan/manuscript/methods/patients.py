@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from dsml_flower.analyses.describe.report.section import TableOne
-from dsml_flower.analyses.plan.manuscript.methods.conditions import condition_in_words
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.families import family_named
 from dsml_flower.report import flow_words
@@ -15,10 +14,12 @@ def eligibility(subject: Subject) -> Iterator[str]:
     settings = subject.report.settings
     if settings.get("cohort"):
         yield "The patients were exactly those of an earlier analysis."
-    if settings.get("where"):
-        yield f"Patients were eligible if {condition_in_words(settings['where'], subject.names)}."
+    if subject.eligibility:
+        yield f"Patients were eligible if {subject.eligibility}."
     if settings.get("required"):
         yield f"We required a recorded value of {joined(list(map(subject.names.bare, settings['required'])))}."
+    if subject.subgroup:
+        yield f"We included only the patients in whom {subject.subgroup}."
     yield from flow_words.methods(subject.report)
 
 
@@ -40,6 +41,9 @@ def outcome(subject: Subject) -> Iterator[str]:
     names = subject.names
     follow_up = report.follow_up
     estimates = subject.estimates
+    is_modelled = any(other.part.kind == "fit" and other.report.label == report.label for other in subject.plan)
+    if subject.part.kind != "fit" and is_modelled:
+        return
     if follow_up is not None:
         unit = f", in {subject.time_unit}" if subject.time_unit else ""
         yield f"The outcome was the time to {subject.outcome}{unit}."
@@ -89,4 +93,4 @@ def description(subject: Subject) -> Iterator[str]:
     if comparison is not None and comparison.test is not None and not comparison.is_robust:
         hazards = " of the cause-specific hazard" if comparison.is_cause_specific else ""
         strata = joined(["site", *map(subject.names.bare, comparison.strata)])
-        yield f"We compared the curves by a log-rank test{hazards}, stratified by {strata}."
+        yield f"We compared the groups by a log-rank test{hazards}, stratified by {strata}."

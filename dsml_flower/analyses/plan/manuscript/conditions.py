@@ -1,5 +1,7 @@
 """A condition on the rows, in words."""
 
+from collections.abc import Iterator, Sequence
+
 from dsml_flower.analyses.plan.manuscript.names import Names
 from dsml_flower.analyses.plan.manuscript.numbers import plain
 from dsml_flower.tables.formula.expressions import Expression
@@ -16,9 +18,22 @@ _COMPARISONS = {
 _REVERSED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
-def condition_in_words(where: str, names: Names) -> str:
-    """Return `age >= 18 and sex == 'F'` as `age was at least 18 years and sex was female`."""
-    return _in_words(parse_condition(where), names, within="")
+def criteria_of(where: str | None) -> list[Expression]:
+    """Return the parts of a condition that must all hold."""
+    return list(_joined_by_and(parse_condition(where))) if where else []
+
+
+def _joined_by_and(condition: Expression) -> Iterator[Expression]:
+    if condition.op != "and":
+        yield condition
+        return
+    for part in condition.of:
+        yield from _joined_by_and(part)
+
+
+def criteria_in_words(criteria: Sequence[Expression], names: Names) -> str:
+    """Return `age >= 18` and `sex == 'F'` as `age was at least 18 years and sex was female`."""
+    return _in_words(Expression("and", of=tuple(criteria)), names, within="") if criteria else ""
 
 
 def _in_words(condition: Expression, names: Names, within: str) -> str:
