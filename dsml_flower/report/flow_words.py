@@ -15,7 +15,7 @@ from dsml_flower.tables.rows.earlier_rows import result_in
 _UNCOUNTED_CLASS = "of a class too rare for any site to name"
 
 
-def _amount(flow: RowsFlow, step: str) -> str:
+def amount(flow: RowsFlow, step: str) -> str:
     """Return the number of rows at a step, or what may be said of a withheld one."""
     count = getattr(flow, step)
     if flow.withheld is None or count is not None:
@@ -31,7 +31,7 @@ def _amount(flow: RowsFlow, step: str) -> str:
 def _left_out(flow: RowsFlow, reasons: dict[str, str], shown_if_zero: Collection[str]) -> list[str]:
     """Return a phrase such as `12 incomplete` for each of these steps that left out rows."""
     return [
-        f"{_amount(flow, step)} {reason}"
+        f"{amount(flow, step)} {reason}"
         for step, reason in reasons.items()
         if getattr(flow, step) != 0 or step in shown_if_zero
     ]
@@ -90,7 +90,7 @@ def _rows(report: Report, flow: RowsFlow, shown_if_zero: Collection[str]) -> lis
     small_steps = [reason for step, reason in reasons.items() if _is_small(flow, step)]
     counted_steps = {step: reason for step, reason in reasons.items() if not _is_small(flow, step)}
     steps = [
-        f"{_amount(flow, 'read')} {source}",
+        f"{amount(flow, 'read')} {source}",
         *_left_out(flow, counted_steps, shown_if_zero),
         f"{flow.analysed:,} analysed",
     ]
@@ -119,7 +119,7 @@ def methods(report: Report) -> list[str]:
     if flow is not None and flow.includes_unnamed_class:
         sentences.append(f"Any records {_UNCOUNTED_CLASS} were left out of the fit, and are not counted apart.")
     elif flow is not None and flow.unnamed_class != 0:
-        sentences.append(f"Records {_UNCOUNTED_CLASS} were left out ({_amount(flow, 'unnamed_class')}).")
+        sentences.append(f"Records {_UNCOUNTED_CLASS} were left out ({amount(flow, 'unnamed_class')}).")
     return sentences
 
 

@@ -19,7 +19,8 @@ _PANEL_HEIGHT = 2.6
 _CURVES_HEIGHT = 2.9
 _MAX_NAME_WIDTH = 1.7
 _LEGEND_WIDTH = 1.9
-_MAX_IN_LEGEND = 12
+_MAX_IN_LEGEND = 18  # Further lines would repeat the styles of these.
+_LEGEND_ROWS = 6
 # Each colour has its own dashes, so that the lines stay apart in grey.
 _DASHES: dict[str, Any] = dict(
     zip(COLOURS, ("-", (0, (5, 2)), (0, (1, 1.3)), (0, (6, 2, 1, 2)), (0, (3, 3)), (0, (9, 3))), strict=True)
@@ -87,9 +88,10 @@ def _draw_plot(axes: Axes, plot: Plot, lettering: Lettering, room: float) -> Non
     margin = (plot.y.high - plot.y.low) / 200  # A line along the edge keeps its whole width.
     axes.set(xlim=(plot.x.low, plot.x.high), ylim=(plot.y.low - margin, plot.y.high + margin))
     if 1 < len(named) <= _MAX_IN_LEGEND:
+        n_columns = math.ceil(len(named) / _LEGEND_ROWS)
         # The space keeps matplotlib from leaving out a name that starts with an underscore.
-        labels = [f" {lettering.fit(opening(name), _LEGEND_WIDTH)}" for _, name in named]
-        axes.legend([line for line, _ in named], labels, handlelength=2.8, handletextpad=0.3)
+        labels = [f" {lettering.fit(opening(name), _LEGEND_WIDTH / n_columns)}" for _, name in named]
+        axes.legend([line for line, _ in named], labels, ncols=n_columns, handlelength=2.8, handletextpad=0.3)
 
 
 def _style_of(series: Series) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from dsml_flower.analyses.plan.manuscript.content import Exhibits, Figure
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Flow, Stage
 from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.subject import Subject, labels_of
+from dsml_flower.report.flow_words import amount
 from dsml_flower.report.formats import joined
 from dsml_flower.report.participation import RowsFlow
 from dsml_flower.support.text import counted
@@ -64,7 +65,7 @@ def _start_alike(first: Alike, second: Alike) -> bool:
 
 def _read(flows: Sequence[Alike]) -> str:
     """Return the rows that were read. If one analysis withholds their number, all that are drawn with it do."""
-    return _amount(max(map(_flow, flows), key=lambda flow: flow.read is None), "read")
+    return amount(max(map(_flow, flows), key=lambda flow: flow.read is None), "read")
 
 
 def _by_flow(subjects: Sequence[Subject]) -> list[Alike]:
@@ -98,19 +99,6 @@ def _flow(alike: Alike) -> RowsFlow:
     return max(flows, key=lambda flow: flow.withheld is not None)
 
 
-def _amount(flow: RowsFlow, step: str) -> str:
-    """Return the number of rows at a step, or what the analysis's own report says of a withheld one."""
-    count = getattr(flow, step)
-    if flow.withheld is None or count is not None:
-        return f"{count:,}"
-    if flow.withheld.at_least[step]:
-        return f"at least {flow.withheld.at_least[step]:,}"
-    few = f"fewer than {flow.withheld.fewer_than}"
-    if flow.withheld.of_patients:
-        few = f"records of {few} patients"
-    return f"{few} at each site" if flow.withheld.at_each_site else few
-
-
 def _excluded(alike: Alike, steps: Sequence[str]) -> list[str]:
     flow = _flow(alike)
     reasons = dict(_REASONS)
@@ -118,7 +106,7 @@ def _excluded(alike: Alike, steps: Sequence[str]) -> list[str]:
         reasons[_NOT_ELIGIBLE] = (
             "not eligible or not in the subgroup" if alike[0].eligibility else "not in the subgroup"
         )
-    lines = [opening(f"{_amount(flow, step)} {reasons[step]}") for step in steps if getattr(flow, step) != 0]
+    lines = [opening(f"{amount(flow, step)} {reasons[step]}") for step in steps if getattr(flow, step) != 0]
     return ["Excluded", *lines] if lines else []
 
 
