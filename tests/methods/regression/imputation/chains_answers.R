@@ -1,0 +1,71 @@
+# mice's answers on the pooled rows, for test_chains.py. From the repository's root:
+#   python tests/kit/chained.py FOLDER && Rscript tests/methods/regression/imputation/chains_answers.R FOLDER
+suppressMessages({library(mice); library(survival); library(lme4)})
+folder <- commandArgs(TRUE)[1]
+rows_of <- function(name, columns) {
+  rows <- read.csv(file.path(folder, paste0(name, ".csv")), na.strings = "", stringsAsFactors = TRUE)
+  if ("crp" %in% columns) rows$crp <- log(rows$crp)
+  rows[columns]
+}
+
+# Rubin's rules. With `cluster`, the two-level methods take that column for the random intercepts.
+pooled <- function(rows, methods, model, m, sweeps, cluster = NULL) {
+  method <- setNames(rep("", ncol(rows)), names(rows))
+  method[names(methods)] <- methods
+  predictors <- make.predictorMatrix(rows)
+  predictors[, intersect("time", names(rows))] <- 0
+  if (!is.null(cluster)) {
+    rows[[cluster]] <- as.integer(rows[[cluster]])
+    predictors[names(methods), cluster] <- -2
+  }
+  imputed <- mice(rows, m, method, predictors, maxit = sweeps, seed = 1, printFlag = FALSE)
+  fits <- lapply(complete(imputed, "all"), model)
+  estimates <- sapply(fits, function(fit) if (isS4(fit)) fixef(fit) else coef(fit))
+  within <- rowMeans(sapply(fits, function(fit) diag(as.matrix(vcov(fit)))))
+  slopes <- rownames(estimates) != "(Intercept)"
+  errors <- sqrt(within + (1 + 1 / m) * apply(estimates, 1, var))
+  list(terms = rownames(estimates)[slopes], estimates = rowMeans(estimates)[slopes], errors = errors[slopes])
+}
+
+answers <- list()
+
+name <- "every kind of column"
+rows <- rows_of(name, c("site", "died", "age", "sbp", "crp", "smoker", "stage"))
+rows$smoker <- factor(rows$smoker)
+answers[[name]] <- pooled(
+  rows, c(sbp = "norm", crp = "norm", smoker = "logreg", stage = "polyreg"),
+  function(rows) glm(died ~ age + sbp + crp + smoker + stage, binomial, rows), m = 100, sweeps = 5
+)
+
+name <- "a site lacks a measurement"
+answers[[name]] <- pooled(
+  rows_of(name, c("site", "score", "age", "sbp", "crp")), c(sbp = "2l.lmer", crp = "2l.lmer"),
+  function(rows) lm(score ~ age + sbp + crp, rows), m = 100, sweeps = 4, cluster = "site"
+)
+
+name <- "a site lacks two classes"
+rows <- rows_of(name, c("site", "died", "age", "sbp", "smoker"))
+rows[c("age", "sbp")] <- list(rows$age / 10 - 6, rows$sbp / 10 - 13)  # as glmer wants them
+answers[[name]] <- pooled(
+  rows, c(smoker = "2l.bin"), function(rows) glm(died ~ I(10 * age) + I(10 * sbp) + smoker, binomial, rows),
+  m = 100, sweeps = 1, cluster = "site"
+)
+
+name <- "survival"
+rows <- rows_of(name, c("site", "time", "event", "age", "sbp", "smoker"))
+rows$smoker <- factor(rows$smoker)
+rows$hazard <- unsplit(lapply(split(rows, rows$site), function(own) nelsonaalen(own, time, event)), rows$site)
+answers[[name]] <- pooled(
+  rows, c(sbp = "norm", smoker = "logreg"),
+  function(rows) coxph(Surv(time, event) ~ age + sbp + smoker + strata(site), rows), m = 200, sweeps = 5
+)
+
+name <- "visits"
+rows <- rows_of(name, c("patient", "score", "age", "bmi", "sbp"))
+rows$mean_score <- ave(rows$score, rows$patient)
+answers[[name]] <- pooled(
+  rows, c(sbp = "2l.pan", bmi = "2lonly.norm"), function(rows) lmer(score ~ age + bmi + sbp + (1 | patient), rows),
+  m = 100, sweeps = 4, cluster = "patient"
+)
+
+jsonlite::write_json(answers, "tests/methods/regression/imputation/chains_answers.json", digits = 6, pretty = TRUE)
