@@ -8,6 +8,7 @@ value with 300 studies (two standard errors).
 """
 
 import argparse
+import logging
 
 import numpy as np
 import pandas as pd
@@ -72,6 +73,7 @@ def main() -> None:
     parser.add_argument("--families", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     parser.add_argument("--masked", action="store_true", help="impute masked, with rules for the total")
     given = parser.parse_args()
+    logging.disable(logging.WARNING)  # Every study of complete cases warns of the rows that it loses.
     imputing = {"impute": given.impute}
     if given.masked:
         imputing |= {"masked": True, "policy": Policy(min_sites_in_total=3)}

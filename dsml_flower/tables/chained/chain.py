@@ -17,8 +17,13 @@ class Cells(NamedTuple):
     row_indices: np.ndarray  # of the cells that it fills
     lines: np.ndarray  # their values
     effects: Effects
-    observed_units: np.ndarray
     drawn_units: np.ndarray
+
+    def observed_units(self, n_units: int) -> np.ndarray:
+        """Return the others. They are not kept, so that a chain takes room only for what it imputes."""
+        is_observed = np.ones(n_units, bool)
+        is_observed[self.drawn_units] = False
+        return np.flatnonzero(is_observed)
 
 
 Chain = list[Cells]  # by equation
@@ -33,15 +38,15 @@ def new_chain(frame: Frame, to_draw: Mapping[str, np.ndarray]) -> Chain:
         row_indices = np.flatnonzero(is_filled)
         n_lines = equation.source.width
         lines = np.zeros((n_lines, len(row_indices)))
-        is_drawn = is_filled
+        drawn_units = row_indices
         if equation.is_per_cluster:  # A gap takes the value of any other row of its cluster.
             n_observed = frame.cluster_sums(~is_filled[None])[0]
             known = frame.cluster_sums(frame.matrix[equation.lines] * ~is_filled) / np.maximum(n_observed, 1)
             lines = known[:, frame.clusters[row_indices]]
-            is_drawn = n_observed == 0
+            drawn_units = np.flatnonzero(n_observed == 0)
         cluster_effects = np.zeros((len(frame.cluster_sizes), n_lines)) if equation.has_cluster_effects else None
         effects = Effects(np.zeros(n_lines), cluster_effects)
-        chain.append(Cells(row_indices, lines, effects, np.flatnonzero(~is_drawn), np.flatnonzero(is_drawn)))
+        chain.append(Cells(row_indices, lines, effects, drawn_units))
     return chain
 
 
@@ -82,7 +87,7 @@ def _drawn_again(
     fixed = linear_predictor(units, equation, parameters)
     effects = cells.effects
     if parameters.site_sd > 0 or equation.has_cluster_effects:
-        seen = cells.observed_units
+        seen = cells.observed_units(units.shape[1])
         observed = Observed(units[equation.lines].take(seen, axis=1), fixed.take(seen, axis=1), frame.clusters[seen])
         effects = drawn_effects(observed, response, parameters, effects, random)
 

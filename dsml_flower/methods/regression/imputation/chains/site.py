@@ -161,7 +161,7 @@ def _effect_sums(frame: Frame, cells: Cells, counts_site: bool, min_cell: int) -
         sums[SITES] = _sums_and_squares(effects.site[None])
     if effects.clusters is None:
         return sums, 0
-    observed = np.flatnonzero(np.bincount(frame.clusters[cells.observed_units]))
+    observed = np.flatnonzero(np.bincount(frame.clusters[cells.observed_units(frame.n_rows)]))
     if is_few(np.array(len(observed)), min_cell):
         return sums, 0
     sums[CLUSTERS] = _sums_and_squares(effects.clusters[observed])
