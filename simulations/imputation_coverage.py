@@ -61,7 +61,8 @@ def errors_and_hits(table: pd.DataFrame, family: str, **settings: object) -> np.
     run = simulate(Regression(family=family), table, site_column="site", **SETTINGS[family], **settings)
     lines = {line["term"]: line for line in run.report["coefficients"]}
     errors = [lines[term]["estimate"] - truth for term, truth in TRUTH.items()]
-    hits = [lines[term]["ci_low"] <= truth <= lines[term]["ci_high"] for term, truth in TRUTH.items()]
+    shown = {term: truth if family == "gaussian" else np.exp(truth) for term, truth in TRUTH.items()}
+    hits = [lines[term]["ci_low"] <= truth <= lines[term]["ci_high"] for term, truth in shown.items()]
     return np.array([errors, hits])
 
 

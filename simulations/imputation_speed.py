@@ -2,8 +2,8 @@
 
     python simulations/imputation_speed.py
 
-It needs R with mice. A logistic model has five incomplete columns: three measurements, one of two classes and one of
-three. Our seconds are those of the whole `fit` command. mice's are those of imputing, fitting and pooling, by its
+It needs R with mice and nnet. A logistic model has five incomplete columns: three measurements and two of
+classes. Our seconds are those of the whole `fit` command. mice's are those of imputing, fitting and pooling, by its
 fastest methods that allow for site: `norm`, `logreg` and `polyreg`, with the site as a factor. It runs its default 5
 sweeps, and its time for as many as ours is in proportion. The last two columns are the largest differences from it.
 """

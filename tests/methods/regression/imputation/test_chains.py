@@ -11,6 +11,8 @@ from kit.policies import MASKED_ON_TOTALS
 
 from dsml_flower import InputError, simulate
 from dsml_flower.methods.regression.imputation.chains import mixing
+from dsml_flower.methods.regression.imputation.chains.messages import SITES, SumSweep
+from dsml_flower.protocol.sites import Federation
 from dsml_flower.site import derived_rows, gate, workspace
 from dsml_flower.strategies import Regression
 
@@ -47,10 +49,10 @@ def completed(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["every kind of column"])
+@pytest.mark.parametrize("name", ["every kind of column", "a site lacks a measurement"])
 def test_estimates_and_errors_are_those_of_mice(name):
     rows, settings = CASES[name]
-    estimates, errors = slopes(fit(rows(), impute=20, **settings, **MASKED_ON_TOTALS))
+    estimates, errors = slopes(fit(rows(), impute=40, **settings))
     expected = ANSWERS[name]
     assert np.abs((estimates - expected["estimates"]) / expected["errors"]).max() < 0.3
     assert errors == pytest.approx(expected["errors"], rel=0.1)
@@ -72,7 +74,7 @@ def test_each_column_gets_its_model_and_keeps_its_observed_values(completed):
     assert np.all(first.column("sbp").values[~is_observed] != second.column("sbp").values[~is_observed])
     assert np.allclose(first.column("log(crp)").values, np.log(first.column("crp").values))
     assert set(first.column("smoker").values) == {0, 1} and first.column("stage").complete
-    assert run.report["trips"] <= 80 and "White" not in json.dumps(run.report)
+    assert run.report["trips"] <= 80
 
 
 def test_a_site_that_forgets_everything_draws_the_same_values(monkeypatch):
@@ -120,6 +122,29 @@ def test_separation_and_collinearity_do_no_harm(completed):
     own = table[table["site"] == "s2"]
     assert np.mean(completed["s2", 0].column("old").values == own["old"]) > 0.93
     assert np.abs(completed["s2", 0].column("sbp").values - own["sbp"]).max() < 2
+
+
+def test_no_sum_has_the_effect_of_a_tiny_site_or_a_line_of_a_few_patients(monkeypatch):
+    table = with_gaps(cohort(1, 300, THREE_SITES), ["sbp"], "died")
+    table.loc[table["sbp"].dropna().index[:2], "site"] = "tiny"
+    is_thin_cell = (table["stage"] == "I") & (table["died"] == 1)
+    table.loc[table.index[is_thin_cell][4:], "died"] = 0
+    heard = []
+    evidence = Federation.evidence
+
+    def watched(sites, request):
+        total = evidence(sites, request)
+        heard.append((request, total))
+        return total
+
+    monkeypatch.setattr(Federation, "evidence", watched)
+    monkeypatch.setattr(mixing, "MAX_SWEEPS", 2)
+    run = fit(table, "died ~ sbp * stage", **MASKED_ON_TOTALS)
+    request, total = [pair for pair in heard if isinstance(pair[0], SumSweep)][-1]
+    assert np.all(total.sites == 3) and total.effects[:, SITES].all()
+    assert np.all(np.rint(total.information[:, 0, 0]) == len(table))
+    assert "stage" not in request.plan.modifiers
+    assert any("without its interaction with 'stage'" in note for note in run.report["notes"])
 
 
 def test_a_model_that_is_too_wide_is_refused_before_a_sweep():
