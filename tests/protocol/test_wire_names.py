@@ -30,6 +30,7 @@ scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWei
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
 newton.ExamineWeights newton.CountWithinSites newton.AskAboutIntercept newton.InterceptTerms newton.SumForIntercept
 levels.CompareHazards levels.CountLevels effects.Standardise effect_risks.SumHazardSlopes effect_risks.StandardiseRisks
+chains.FindStructure chains.SumSweep
 cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 newton.SumByThreshold newton.DifferentiateWithTheta
