@@ -6,6 +6,7 @@ It needs R with mice and nnet. A logistic model has five incomplete columns: thr
 classes. Our seconds are those of the whole `fit` command. mice's are those of imputing, fitting and pooling, by its
 fastest methods that allow for site: `norm`, `logreg` and `polyreg`, with the site as a factor. It runs its default 5
 sweeps, and its time for as many as ours is in proportion. The last two columns are the largest differences from it.
+With few imputations they are mostly Monte Carlo error.
 """
 
 import argparse
