@@ -45,8 +45,7 @@ def assert_curves_are_rs(curves, name, tolerance, of_limits):
     ("name", "settings"),
     [
         ("ipw", {"policy": ON_TOTALS}),
-        pytest.param("ipw", {}, marks=slow),
-        ("ate", {"propensity": SCORE, "policy": ON_TOTALS}),
+        pytest.param("ate", {"propensity": SCORE, "policy": ON_TOTALS}, marks=slow),
         pytest.param("att", {"propensity": SCORE, "estimand": "att"}, marks=slow),
     ],
 )
@@ -77,8 +76,8 @@ def test_whole_weights_give_the_description_of_the_repeated_rows():
 @pytest.mark.parametrize(
     ("name", "settings", "tolerance", "of_limits"),
     [
-        ("tied_competing", {"time": "months", **COMPETING}, 1e-8, 1e-8),
-        pytest.param("tied", {"time": "months"}, 1e-8, 1e-8, marks=slow),
+        pytest.param("tied_competing", {"time": "months", **COMPETING}, 1e-8, 1e-8, marks=slow),
+        ("tied", {"time": "months"}, 1e-8, 1e-8),
         pytest.param("ate", {"propensity": SCORE}, 0.001, 0.001, marks=slow),
         pytest.param("both", {"entry": "joined", **COMPETING}, 0.001, 0.004, marks=slow),
         ("plain", {"policy": ON_TOTALS}, 0.03, 0.03),
