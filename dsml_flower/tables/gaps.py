@@ -16,6 +16,7 @@ from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.computing import computed
 from dsml_flower.tables.formula.expressions import Expression
 from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Column, Table
 
@@ -36,14 +37,25 @@ def imputable(schema: Schema) -> list[Feature]:
         return []
     sources = _sources(schema)
     needed = {column_key(name) for name in schema.options.never_imputed()}
+    of_a_description = _predictors_of_a_description(schema.options)
     as_categories = {column_key(str(source.value)) for source in sources.values() if source.op == "column"}
     features = []
     for feature in schema.design.features:
         key = column_key(feature.name)
         is_arithmetic = key in sources and sources[key].op != "column"
-        if not (is_arithmetic or key in as_categories or key in needed or schema.has_role(feature.name)):
+        has_a_part = (key in needed or schema.has_role(feature.name)) and key not in of_a_description
+        if not (is_arithmetic or key in as_categories or has_a_part):
             features.append(feature)
     return features
+
+
+def _predictors_of_a_description(options: ColumnOptions) -> set[str]:
+    """Return the keys of its treatment, and of a label without a time. Without them, the weights would not balance."""
+    score = options.formulas().score
+    if options.has_outcome or score is None:
+        return set()
+    label = options.label if options.time is None else None
+    return {column_key(name) for name in (score.treatment, label) if name is not None}
 
 
 def values_of(table: Table, schema: Schema) -> dict[str, np.ndarray]:

@@ -171,6 +171,19 @@ def test_imputations_are_pooled_and_the_table_counts_the_gaps():
 
 
 @slow
+def test_the_imputation_uses_the_treatment_and_the_outcome():
+    rows = ROWS[::2].assign(age=ROWS.age + 20 * ROWS.event)
+    settings = {"propensity": "treated ~ age", "formula": "event ~ treated"}
+    complete = described(rows, **settings)
+    imputed = described(rows.assign(age=rows.age.where(rows.index % 4 > 0)), impute=5, **settings)
+    ours, expected = (result.report["propensity"]["balance"][0]["before"] for result in (imputed, complete))
+    assert ours["difference"] == pytest.approx(expected["difference"], abs=0.12)
+    np.testing.assert_allclose(
+        imputed.table.loc["event=1", "percent"], complete.table.loc["event=1", "percent"], atol=2.5
+    )
+
+
+@slow
 def test_a_consortiums_site_is_told_of_the_weights_and_gets_the_table(tmp_path):
     rows = ROWS.loc[ROWS.site != "d", ["site", "age", "stage", "sex", "treated", "event", "days"]]
     flags = ("--propensity", SCORE, "--label", "event", "--time", "days")

@@ -70,7 +70,9 @@ def _curve(grid: FineGrid | CoarseGrid, weights: Times, squares: Times, scale: S
         incidence_variance = estimates.incidence_variance / scale.unit
     else:
         of_survival, of_incidence = robust_variances(grid.exposure(weights), grid.exposure(squares))[:, grid.places]
-        variance = np.divide(of_survival, estimates.survival**2, out=np.zeros(len(of_survival)), where=of_survival > 0)
+        variance = np.divide(
+            of_survival, estimates.survival**2, out=np.zeros(len(of_survival)), where=estimates.survival > 0
+        )
         incidence_variance = of_incidence
     all_events = weights.events.sum()
     weight_of_an_event = squares.events.sum() / all_events if all_events else 0.0
