@@ -78,7 +78,7 @@ def _show(results: "PlanResults") -> None:
 
     with settings_as("toml"):
         show(list(results._summary()))
-    ran = [name for name in results._reports if name not in results.kept]
+    ran = [entry.name for entry, _ in results._finished() if entry.name not in results.kept]
     sentences = []
     if ran:
         sentences.append(f"Ran {', '.join(ran)} in {counted(results.trips, 'trip')}.")

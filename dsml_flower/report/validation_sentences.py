@@ -138,7 +138,8 @@ def _validation(report: Report, validation: Validation) -> Iterator[str]:
 def unscored(report: Report, validation: Validation) -> Iterator[str]:
     """Yield the sentence on the sites that a policy kept from being scored, or from being left out in turn."""
     if validation.left_out:
-        yield f"The validation's measures lack {counted(len(validation.left_out), 'site')}, to protect a few patients."
+        sites = counted(len(validation.left_out), "site")
+        yield f"The validation's measures lack {sites} with no such patients, or whose figures could have shown a few."
     elif scores_whole_sites(report) and validation.scores.rows < report.rows:
         yield (
             f"To protect their patients, some sites were not scored, so the measures rest on "

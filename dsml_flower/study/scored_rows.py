@@ -9,7 +9,7 @@ from dsml_flower.report.contents import Report
 from dsml_flower.report.participation import Absentee, Traffic
 from dsml_flower.report.scores import Validation
 
-_WHY_LEFT_OUT = "the total, less the other sites' figures, would have shown its patients."
+_WHY_LEFT_OUT = "it has none of these patients, or the total, less the other sites' figures, would have shown them."
 
 
 def keep_to_the_scored_rows(report: Report, validation: Validation) -> None:

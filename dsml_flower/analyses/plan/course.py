@@ -7,7 +7,7 @@ from dsml_flower.analyses.plan.entries import Entry, Plan
 from dsml_flower.analyses.plan.folder import MANUSCRIPT, PlanFolder
 from dsml_flower.analyses.plan.paper import Paper, Part
 from dsml_flower.analyses.plan.printed_names import idle_names
-from dsml_flower.analyses.plan.problems import problems_by_analysis, problems_found_by, refusal_of
+from dsml_flower.analyses.plan.problems import problems_by_analysis, problems_found_by, refusal_of, with_cohorts_named
 from dsml_flower.analyses.plan.results import PlanResults
 from dsml_flower.report.contents import Report
 from dsml_flower.study.results import Results
@@ -61,7 +61,8 @@ class PlanRun:
             folder.forget(self.pending)
             if self.pending:
                 results.trips = self._engine.run(self.pending, finished)
-            results._problems += problems_by_analysis(self.pending, failures)
+            by_cohort_id = {report.cohort_id: entry for entry, report in results._finished() if report.cohort_id}
+            results._problems += problems_by_analysis(self.pending, with_cohorts_named(failures, by_cohort_id))
             self._compare_rows(results)
             if not results._problems:
                 results.warnings += _warnings_on_names(self._plan, results._reports, {}, ())

@@ -19,6 +19,8 @@ KINDS = (DESCRIBE, FIT, EVALUATE)
 _NAME = re.compile(r"[^\W_][\w-]{0,59}")
 # The manuscript's own folder, and what Windows takes for a device.
 _RESERVED_NAME = re.compile(r"figures|con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
+_FORMULAS = ("formula", "against", "propensity")
+_LINE_BREAK = re.compile(r" *\n *")
 _TAKE_A_TABLE = ("levels", "cohort")
 
 Settings = dict[str, Any]  # by name, as `Study` has them. In an analysis, None switches a shared one off
@@ -149,6 +151,8 @@ def _value_of(key: str, value: Any, place: str, further: tuple[str, ...]) -> Any
         return None
     if isinstance(value, dict) and setting.name not in _TAKE_A_TABLE and setting.default == ():
         value = [f"{column}={item}" for column, item in value.items()]
+    if isinstance(value, str) and setting.name in _FORMULAS:
+        value = _LINE_BREAK.sub(" ", value)  # A site's operator reads it in the request, as one line.
     return checked_value(key, value, place)
 
 

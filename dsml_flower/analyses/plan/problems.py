@@ -53,6 +53,16 @@ def problems_by_analysis(entries: Sequence[Entry], problems: Mapping[str, str]) 
     return [f"{', '.join(names)}: {problem}".replace("\n", "\n  ") for problem, names in headings.items()]
 
 
+def with_cohorts_named(problems: Mapping[str, str], by_cohort_id: Mapping[str, Entry]) -> dict[str, str]:
+    """Say which analyses the refusals speak of. A site knows an earlier study only by its cohort's ID."""
+    named = dict(problems)
+    for name, problem in problems.items():
+        for cohort_id, entry in by_cohort_id.items():
+            if cohort_id in problem:
+                named[name] += f"\nCohort {cohort_id} is this plan's {entry.heading}."
+    return named
+
+
 def refusal_of(plan: Plan, problems: Sequence[str]) -> InputError:
     opening = f"{plan.path} has {counted(len(problems), 'problem')}, so no site was asked."
     return InputError("\n".join([opening, *problems]))

@@ -53,10 +53,8 @@ class PlanResults:
         for entry, report in finished:
             for warning in report.warnings:
                 by_warning.setdefault(warning.for_owner().text, []).append(entry.name)
-            for absentee in report.absent:
-                by_warning.setdefault(f"Site {listed([absentee.name])} took no part: {absentee.cause}", []).append(
-                    entry.name
-                )
+            for text in _absences(report):
+                by_warning.setdefault(text, []).append(entry.name)
         for text, names in by_warning.items():
             yield remark("Warning", f"[{', '.join(dict.fromkeys(names))}] {text}")
         yield from (remark("Warning", warning) for warning in self.warnings)
@@ -69,6 +67,18 @@ class PlanResults:
 
     def __repr__(self) -> str:
         return f"<PlanResults: {', '.join(self._reports)} in {self.folder}>"
+
+
+def _absences(report: Report) -> list[str]:
+    """Return a sentence for each cause of a site's absence."""
+    sites_by_cause: dict[str, list[str]] = {}
+    for absentee in report.absent:
+        sites_by_cause.setdefault(absentee.cause, []).append(absentee.name)
+    sentences = []
+    for cause, sites in sites_by_cause.items():
+        who = "Site" if len(sites) == 1 else "Each of the sites"
+        sentences.append(f"{who} {listed(sites)} took no part: {cause}")
+    return sentences
 
 
 def _result(report: Report) -> str:

@@ -12,6 +12,7 @@ from dsml_flower.analyses.catalogue import analysis_of
 from dsml_flower.analyses.fit.defaults import replacement_for, run_as_the_label_suits
 from dsml_flower.analyses.plan.engine import Finished
 from dsml_flower.analyses.plan.entries import Entry
+from dsml_flower.analyses.plan.problems import with_cohorts_named
 from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.engines.grid.route import Route
 from dsml_flower.engines.grid.side_by_side import Share, run_side_by_side
@@ -20,6 +21,7 @@ from dsml_flower.engines.local.rehearsal import failure_at
 from dsml_flower.engines.local.simulate import policy_of, simulate_analysis, tables_for
 from dsml_flower.site.cohorts import memory
 from dsml_flower.study.analysis import Analysis
+from dsml_flower.study.cohorts import Company, new_cohort_id
 from dsml_flower.study.results import Results
 from dsml_flower.study.settings import Study
 from dsml_flower.study.study_file import named_file
@@ -60,16 +62,17 @@ class LocalEngine:
         if self._place.audit:
             require_writable(Path(self._place.audit))
         problems = {}
+        by_cohort_id = {new_cohort_id(): entry for entry in entries}
         with TemporaryDirectory() as scratch:
             self._copy_memories(Path(scratch))
-            for entry in entries:
+            for cohort_id, entry in by_cohort_id.items():
                 log.info("Checking %s", entry.name)
                 try:
                     with silenced():
-                        self._rehearse_as_the_label_suits(entry.analysis(), scratch)
+                        self._rehearse_as_the_label_suits(entry.analysis(), scratch, Company(cohort_id, ()))
                 except (InputError, RunError) as error:
                     problems[entry.name] = error.text
-        return problems
+        return with_cohorts_named(problems, by_cohort_id)
 
     def _copy_memories(self, scratch: Path) -> None:
         if not self._place.audit:
@@ -83,23 +86,23 @@ class LocalEngine:
             with memory.Memory(path.parent, read_only=True).opened():  # No study can write to it meanwhile.
                 shutil.copy(path, folder)
 
-    def _rehearse_as_the_label_suits(self, analysis: Analysis, scratch: str) -> None:
+    def _rehearse_as_the_label_suits(self, analysis: Analysis, scratch: str, company: Company) -> None:
         try:
-            self._rehearse(analysis, scratch)
+            self._rehearse(analysis, scratch, company)
         except InputError as refusal:
             replacement = replacement_for(analysis.study, refusal)
             if replacement is None:
                 raise
-            self._rehearse(analysis_of(replacement[0]), scratch)
+            self._rehearse(analysis_of(replacement[0]), scratch, company)
 
-    def _rehearse(self, analysis: Analysis, scratch: str) -> None:
+    def _rehearse(self, analysis: Analysis, scratch: str, company: Company) -> None:
         audit = None if self._policy is UNRESTRICTED else scratch
         analysis = analysis.having(audit=audit)
         tables = tables_for(analysis, self._sources, self._policy)
         self._note_levels(tables)
         sites = simulated_sites(tables, self._policy, audit)
         patients = [tables[site.name].patients() for site in sites]
-        failure = failure_at(analysis.study, sites, patients)
+        failure = failure_at(analysis.study, sites, patients, company)
         if failure is not None:
             raise failure
 

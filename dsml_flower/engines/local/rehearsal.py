@@ -32,6 +32,7 @@ from dsml_flower.protocol.messages import Request
 from dsml_flower.site.cohorts.memory import Memory
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.site.witness import Witness
+from dsml_flower.study.cohorts import Company
 from dsml_flower.study.replies import opening
 from dsml_flower.study.settings import Study
 from dsml_flower.support import cores
@@ -170,11 +171,13 @@ def _with_lacking_columns_made_up(site: Site, reading: Reading) -> Loaded:
     return loaded._replace(table=with_made_up_columns(loaded.table, reading.options))
 
 
-def failure_at(study: Study, sites: Sequence[Site], patients: Sequence[int]) -> InputError | RunError | None:
+def failure_at(
+    study: Study, sites: Sequence[Site], patients: Sequence[int], company: Company
+) -> InputError | RunError | None:
     """Return the error with which a study would end, at sites whose folders are scratch copies that it may write to."""
     if all(site.policy is UNRESTRICTED for site in sites):  # No later reply can break a rule, so it may stop early.
         patients = [MANY_PATIENTS]
-    return _rehearse(study, sites, patients, quickly=True)[1]
+    return _rehearse(study, sites, patients, quickly=True, company=company)[1]
 
 
 def _stand_in(site: Site, number: int, is_empty: bool) -> Site:
@@ -192,7 +195,7 @@ def _stand_in(site: Site, number: int, is_empty: bool) -> Site:
 
 
 def _rehearse(
-    study: Study, sites: Sequence[Site], patients: Sequence[int], quickly: bool
+    study: Study, sites: Sequence[Site], patients: Sequence[int], quickly: bool, company: Company | None = None
 ) -> tuple[_Watch, InputError | RunError | None]:
     """Return what was seen, and the error with which the study would end.
 
@@ -219,7 +222,7 @@ def _rehearse(
             cores.single_threaded_blas(),
             embedded(watched) as (grid, names),
         ):
-            run_on_grid(grid, analysis, names)
+            run_on_grid(grid, replace(analysis, company=company), names)
     except (InputError, RunError) as failure:
         if watch.errors or not watch.stopped:
             return watch, failure

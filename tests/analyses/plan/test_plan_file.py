@@ -27,6 +27,11 @@ def test_the_analyses_keep_their_order_across_kinds_and_take_what_they_can_use(t
     assert main.files[0] == f"leeds={tmp_path / 'leeds.csv'}"
 
 
+def test_a_formula_can_run_over_several_lines(tmp_path):
+    (study,) = studies_of(tmp_path, '[fit.main]\nformula = """y ~ a\n    + b"""').values()
+    assert study.formula == "y ~ a + b"
+
+
 def test_lists_add_up_and_false_switches_a_setting_off(tmp_path):
     top = 'formula = "y ~ a + b"\nimpute = 5\nauxiliary = ["c"]\nmissing = ["a=99"]\nlevels = ["a=1,2", "b=u,v"]\n'
     own = '[fit.one]\nmissing = "b=?"\nlevels = { b = ["v", "u"] }\n[fit.two]\nimpute = false\nmissing = false\n'

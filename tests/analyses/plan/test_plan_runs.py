@@ -79,7 +79,7 @@ def test_the_sites_judge_each_analysis_against_those_beside_it(rows, tmp_path, m
     policy.write_text(POLICY.read_text().replace("min-sites-in-total = 3", f"min-sites-in-total = {sites_in_total}"))
     analyses = '[fit.one]\n[fit.near]\nwhere = "!is.na(readmitted)"\n[fit.other]\nformula = "died ~ arm"'
     path = write_plan(tmp_path, SHARED + 'formula = "died ~ age"\n' + analyses)
-    with pytest.raises(RunError, match=r"(?s)\[fit.near\]: .*single out.*2 of 3 are saved"):
+    with pytest.raises(RunError, match=r"(?s)\[fit.near\]: .*single out.*is this plan's \[fit.one\].*2 of 3 are saved"):
         run_plan(path, out="out", policy=policy, masked=True, audit="audit")
 
 
@@ -124,7 +124,8 @@ def test_what_the_data_or_the_policy_would_stop_is_found_before_anything_is_writ
     write_plan(tmp_path, SHARED + analyses)
     shown = command("plan", "plan.toml", "--out", "out", "--policy", POLICY, "--masked", "--audit", "audit")
     assert shown.status == 2 and "3 problems, so no site was asked" in shown.err
-    assert "[fit.misspelt]: " in shown.err and "'agee'" in shown.err and "[fit.fine]" not in shown.err
+    assert "[fit.misspelt]: " in shown.err and "'agee'" in shown.err and "[fit.fine]:" not in shown.err
+    assert "is this plan's [fit.fine]." in shown.err
     assert "[fit.near]: " in shown.err and "[describe.table]: 'bye' is not a setting. Did you mean 'by'?" in shown.err
     assert not (tmp_path / "out").exists() and not (tmp_path / "audit").exists()
 

@@ -34,7 +34,7 @@ class Factor(NamedTuple):
 
 def opening(text: str) -> str:
     """Return the text with a capital, unless its first word is no plain word, as `eGFR` and `wt_loss` are not."""
-    first_word = re.split(r"[ ,:/-]", text, maxsplit=1)[0]
+    first_word = re.split(r"[ ,:/-]", text, maxsplit=1)[0].rstrip("²³")
     if len(first_word) > 1 and first_word.isalpha() and first_word.islower() and first_word.isascii():
         return text[0].upper() + text[1:]
     return text

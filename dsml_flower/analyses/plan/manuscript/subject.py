@@ -11,6 +11,7 @@ from dsml_flower.analyses.plan.manuscript.content import Exhibits
 from dsml_flower.analyses.plan.manuscript.names import Names, opening
 from dsml_flower.analyses.plan.paper import Paper, Part
 from dsml_flower.families import family_named
+from dsml_flower.methods.regression.imputation.gaps.section import MissingValuesSection
 from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
 from dsml_flower.methods.regression.report.contents import Estimates
@@ -73,6 +74,12 @@ class Subject:
     def estimates(self) -> Estimates | None:
         section = self.report.section(EstimatesSection)
         return None if section is None else section.estimates
+
+    @property
+    def had_nothing_to_impute(self) -> bool:
+        """Whether it was to impute, and found no gap. Its imputations are then all the same, and go unmentioned."""
+        gaps = self.report.section(MissingValuesSection)
+        return gaps is not None and not gaps.columns
 
     @property
     def model_name(self) -> str:

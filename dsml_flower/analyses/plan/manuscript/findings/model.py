@@ -98,6 +98,9 @@ def _clause(subject: Subject, estimates: Estimates, term: Term, line: Line) -> s
     if cell == NOT_SELECTED:
         return ""
     figures = numbers.in_sentence(cell, coefficient.p_value)
+    outcome_unit = subject.names.unit(subject.report.label)
+    if outcome_unit and not has_ratios(estimates.family):
+        figures = figures.replace(" (", f" {outcome_unit} (", 1)
     variable = term.factors[0].variable
     if line.level is not None:
         return f"{figures} for {subject.names.group(variable, line.level)}"

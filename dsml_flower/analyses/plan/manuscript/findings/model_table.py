@@ -72,7 +72,13 @@ def model_table(subject: Subject, estimates: Estimates, by_class: dict[str | Non
     rows += _intercept_row(estimates)
     caption = subject.part.title or subject.captioned(f"{subject.model_name} of {subject.outcome}")
     notes = list(_notes(subject, estimates, [term for terms in by_class.values() for term in terms], rows))
+    if subject.had_nothing_to_impute:
+        rows = [_with_empty_cell(row, header.index("FMI")) for row in rows]
     return Table(caption, header, rows, notes).without_empty_columns()
+
+
+def _with_empty_cell(row: Row, column: int) -> Row:
+    return row._replace(cells=["" if index == column else cell for index, cell in enumerate(row.cells)])
 
 
 def _has_events(estimates: Estimates) -> bool:
@@ -138,7 +144,8 @@ def _notes(subject: Subject, estimates: Estimates, terms: Sequence[Term], rows: 
     if len({term.name for term in terms}) > 1:
         yield f"Each {adjustment(subject, has_unadjusted)}estimate allows for all other terms in the table."
     yield from _notes_on_terms(terms)
-    if estimates.imputations:
+    was_imputed = bool(estimates.imputations) and not subject.had_nothing_to_impute
+    if was_imputed:
         yield f"The estimates are pooled over {estimates.imputations} imputations."
     if estimates.errors != "model":
         yield f"Standard errors are {estimates.errors}."
@@ -146,7 +153,7 @@ def _notes(subject: Subject, estimates: Estimates, terms: Sequence[Term], rows: 
     if any(WITHHELD in cell for row in rows for cell in row.cells[1:]):
         yield WITHHELD_NOTE
     if estimates.intervals != "none":
-        yield f"CI, confidence interval{'; FMI, fraction of missing information' if estimates.imputations else ''}."
+        yield f"CI, confidence interval{'; FMI, fraction of missing information' if was_imputed else ''}."
     if any(cell.endswith(_JOINT) for row in rows for cell in row.cells[1:]):
         yield f"{_JOINT}Joint Wald test of all the term's coefficients."
 
@@ -166,7 +173,7 @@ def _notes_on_counts(subject: Subject, estimates: Estimates) -> Iterator[str]:
         return
     if counts.are_rounded:
         yield f"To protect patients, the counts are rounded {level_tables.rounding(estimates)}."
-    if estimates.imputations:
+    if estimates.imputations and not subject.had_nothing_to_impute:
         yield "The counts are of observed values."
     if counts.ignores_weights or subject.report.section(PropensitySection):
         yield "The counts are unweighted."

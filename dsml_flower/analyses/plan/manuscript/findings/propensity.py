@@ -25,11 +25,14 @@ _DIVISORS = {
 
 def propensity(subject: Subject, section: PropensitySection) -> list[str]:
     exhibits = subject.exhibits
+    if subject.had_nothing_to_impute:
+        section = replace(section, imputations=1)
     table = _balance(subject, section)
     earlier = exhibits.find(table)
     if earlier:  # Another analysis has the same score.
         return [f"The propensity weights and their balance are those of {earlier}."]
-    references = [exhibits.add(table), *map(exhibits.add, _love_plots(subject, section))]
+    show = exhibits.supplement if _follows_a_weighted_model(subject) else exhibits.add
+    references = [show(table), *map(show, _love_plots(subject, section))]
     control, treated = (
         f"{group.effective_patients:,.0f} of {group.patients:,} for {name}"
         for group, name in zip(section.groups, _groups(subject, section), strict=True)
@@ -40,6 +43,12 @@ def propensity(subject: Subject, section: PropensitySection) -> list[str]:
         f"{opening(exhibits.supplement(_score(subject, section)))} gives the propensity score's model, and "
         f"{exhibits.supplement(_overlap(subject, section))} shows the overlap of the scores.",
     ]
+
+
+def _follows_a_weighted_model(subject: Subject) -> bool:
+    """Return whether the paper has shown a main model's balance, so that this one's is for the supplement."""
+    earlier = subject.plan[: subject.plan.index(subject)]
+    return any(other.part.kind == "fit" and other.report.section(PropensitySection) for other in earlier)
 
 
 def _groups(subject: Subject, section: PropensitySection) -> list[str]:

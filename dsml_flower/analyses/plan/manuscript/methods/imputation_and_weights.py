@@ -1,6 +1,7 @@
 """What the Methods say of multiple imputation and of propensity weights."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import terms_in_words
 from dsml_flower.analyses.plan.manuscript.numbers import MINUS
@@ -9,8 +10,6 @@ from dsml_flower.methods.regression.imputation.chains.section import ChainsSecti
 from dsml_flower.methods.regression.imputation.gaps.section import MissingValuesSection
 from dsml_flower.methods.regression.imputation.pooling.section import PoolingSection
 from dsml_flower.methods.regression.propensity.section import PropensitySection
-from dsml_flower.methods.regression.proportional_hazards.section import ProportionalHazardsSection
-from dsml_flower.methods.regression.proportional_odds.section import ProportionalOddsSection
 from dsml_flower.report.formats import joined
 
 # The Methods have a place of their own for each of these.
@@ -54,7 +53,7 @@ def imputation(subject: Subject) -> Iterator[str]:
         sentences = gaps.methods_sentences(report)
         yield from sentences[1:] if gaps.columns else sentences  # The first gives the numbers, as the Results do.
     estimates = subject.estimates
-    if estimates is None or not estimates.imputations:
+    if estimates is None or not estimates.imputations or subject.had_nothing_to_impute:
         return
     if estimates.intervals == "none":
         yield "We fitted the model to each imputed data set, and averaged the coefficients."
@@ -62,16 +61,6 @@ def imputation(subject: Subject) -> Iterator[str]:
         yield (
             "We fitted the model to each imputed data set, and pooled the estimates by Rubin's rules, with Barnard and "
             "Rubin's degrees of freedom."
-        )
-
-
-def pooled_tests(subject: Subject) -> Iterator[str]:
-    report = subject.report
-    has_tests = report.section(ProportionalHazardsSection) or report.section(ProportionalOddsSection)
-    if has_tests and report.section(PoolingSection):
-        yield (
-            "The tests of the model's assumption were pooled over the imputations by the rule D2 (Li, Meng, "
-            "Raghunathan and Rubin)."
         )
 
 
@@ -90,23 +79,31 @@ def imputation_in_validation(subject: Subject) -> Iterator[str]:
 
 
 def propensity_weights(subject: Subject) -> Iterator[str]:
+    """Each sentence holds one thing in which analyses may differ, so that what they share is said once."""
     section = subject.report.section(PropensitySection)
     if section is None:
         return
     names = subject.names
     column, control, treated = section.treatment
-    terms = terms_in_words(
-        names, [line.term for line in section.coefficients] + [line.term for line in section.balance]
-    )
-    in_each = " in each imputed data set" if section.imputations > 1 else ""
-    at_sites = ", with an intercept for each site" if section.has_site else ""
     yield (
         f"We estimated each patient's propensity score p, the probability of {names.group(column, treated)} (treated) "
-        f"rather than {names.group(column, control)} (control), by logistic regression{in_each} on {terms}{at_sites} "
-        "(Rosenbaum and Rubin, 1983)."
+        f"rather than {names.group(column, control)} (control), by logistic regression (Rosenbaum and Rubin, 1983)."
     )
+    yield _terms_of_the_score(subject, section)
+    if section.imputations > 1 and not subject.had_nothing_to_impute:
+        yield "The score was estimated in each imputed data set, and the standardised differences were averaged."
+    # The section's first sentence is on the score, with the formula as it was typed.
+    _, *on_the_weights = replace(section, imputations=1).methods_sentences(subject.report)
+    yield from (text.replace(" - ", f" {MINUS} ") for text in on_the_weights)
+
+
+def _terms_of_the_score(subject: Subject, section: PropensitySection) -> str:
+    names = subject.names
+    terms = terms_in_words(names, [line.term for line in (*section.coefficients, *section.balance)])
     factors = [factor for line in section.coefficients for factor in names.factors(line.term)]
-    for variable in dict.fromkeys(factor.variable for factor in factors if factor.is_spline):
-        yield f"The score had a natural cubic spline of {names.bare(variable)}."
-    # The section's first sentence is the one above, with the formula as it was typed.
-    yield from (text.replace(" - ", f" {MINUS} ") for text in section.methods_sentences(subject.report)[1:])
+    splines = dict.fromkeys(names.bare(factor.variable) for factor in factors if factor.is_spline)
+    further = [f"a natural cubic spline of {name}" for name in splines]
+    if section.has_site:
+        further.append("an intercept for each site")
+    with_further = f", with {joined(further)}" if further else ""
+    return f"The score was predicted from {terms}{with_further}."

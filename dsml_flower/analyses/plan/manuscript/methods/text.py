@@ -11,7 +11,6 @@ from dsml_flower.analyses.plan.manuscript.methods.imputation_and_weights import 
     OF_IMPUTATION_AND_WEIGHTS,
     imputation,
     imputation_in_validation,
-    pooled_tests,
     propensity_weights,
 )
 from dsml_flower.analyses.plan.manuscript.methods.references import Citations
@@ -40,7 +39,7 @@ def methods(subjects: Sequence[Subject], citations: Citations) -> Iterator[Block
             _merged(_concerned(subjects, patients.outcome), patients.outcome),
         ],
         "Missing data": [_merged(_concerned(subjects, _missing_data), _missing_data)],
-        "Propensity weights": [_merged(subjects, propensity_weights)],
+        "Propensity weights": [_commonest_first(subjects, propensity_weights)],
         "Statistical analysis": [_merged(_concerned(subjects, _description), _description), *_models(fits)],
         "Validation": [
             _merged([subject for subject in subjects if subject.part.kind != "describe"], _validation),
@@ -72,12 +71,21 @@ def _merged(subjects: Sequence[Subject], topic: Topic) -> list[str]:
     return _attributed(_speakers(subjects, topic), subjects)
 
 
+def _commonest_first(subjects: Sequence[Subject], topic: Topic) -> list[str]:
+    """Return the sentences that most analyses share first, and those of the same analyses together."""
+    speakers = _speakers(subjects, topic)
+    groups = list(speakers.values())
+    in_order = sorted(speakers, key=lambda text: (-len(speakers[text]), groups.index(speakers[text])))
+    return _attributed({text: speakers[text] for text in in_order}, subjects)
+
+
 def _attributed(speakers: Mapping[str, list[Subject]], subjects: Sequence[Subject]) -> list[str]:
     """Return the sentences. One says which analyses it is about wherever that changes, from all of them at first."""
     sentences = []
     current = list(subjects)
     for text, those in speakers.items():
-        if those != current:
+        names_its_analysis = len(those) == 1 and text.startswith(f"We validated {those[0].label} ")
+        if those != current and not names_its_analysis:
             text = _about(text, "each analysis" if len(those) == len(subjects) else labels_of(those))
         current = those
         sentences.append(text)
@@ -112,9 +120,7 @@ def _of_sections(subject: Subject) -> Iterator[str]:
 
 def _models(fits: Sequence[Subject]) -> Iterator[list[str]]:
     """Yield a paragraph on each model, and then one on what they share."""
-    speakers = _speakers(
-        fits, lambda subject: [*models.details(subject), *_of_sections(subject), *pooled_tests(subject)]
-    )
+    speakers = _speakers(fits, lambda subject: [*models.details(subject), *_of_sections(subject)])
     for subject in fits:
         yield [models.specification(subject), *(text for text, those in speakers.items() if those == [subject])]
     shared = sorted((item for item in speakers.items() if len(item[1]) > 1), key=lambda item: -len(item[1]))
@@ -151,7 +157,7 @@ def _software(subjects: Sequence[Subject]) -> Iterator[str]:
         approximate += [phrase for section in report.sections for phrase in section.approximations(report)]
         approximate += validation_sentences.approximations(report)
         if report.settings.get("impute"):
-            approximate.append("the results that rest on imputation")
+            approximate.append("the imputation")
         if report.section(TableOne) is not None:
             approximate += ["quartiles", *(["survival curves"] if report.follow_up else [])]
     exceptions = f"The agreement is approximate for {joined(list(dict.fromkeys(approximate)))}." if approximate else ""
