@@ -117,3 +117,18 @@ def test_the_rehearsal_of_the_page_gives_the_tables_of_the_consortium(in_a_conso
     shown = command(*shlex.split(typed.replace("out/trial", shlex.quote(str(tmp_path / "trial"))))[1:])
     assert shown.status == 0, shown.err
     assert read_back(tmp_path / "trial").tables == read_back(in_a_consortium("trial").folder).tables
+
+
+@pytest.mark.slow
+def test_the_manuscript_says_each_thing_once_and_only_where_it_is_true(in_a_consortium):
+    cohort = read_back(in_a_consortium("cohort").folder)
+    assert cohort.paper.count("each patient's propensity score") == cohort.paper.count("rule D2") == 1
+    assert "3.44 kg (95% CI 2.49 to 4.40" in cohort.paper
+    headers = {caption: rows[0] for caption, rows in cohort.tables.items()}
+    assert [caption for caption, header in headers.items() if "FMI" in header] == ["Table 4. Death from any cause"]
+    balances = [caption for caption in headers if "Balance" in caption]
+    assert [caption.startswith("Table S") for caption in balances] == [False, True, True]
+
+    score = in_a_consortium("risk-score")
+    assert "We validated the model internally" in read_back(score.folder).paper
+    assert "Each of the sites 'early', 'late', 'middle' took no part: it has none of these patients" in score.printed

@@ -99,7 +99,8 @@ def propensity_weights(subject: Subject) -> Iterator[str]:
 
 def _terms_of_the_score(subject: Subject, section: PropensitySection) -> str:
     names = subject.names
-    terms = terms_in_words(names, [line.term for line in (*section.coefficients, *section.balance)])
+    lines = [line.term for line in section.coefficients] + [line.term for line in section.balance]
+    terms = terms_in_words(names, lines)
     factors = [factor for line in section.coefficients for factor in names.factors(line.term)]
     splines = dict.fromkeys(names.bare(factor.variable) for factor in factors if factor.is_spline)
     further = [f"a natural cubic spline of {name}" for name in splines]
