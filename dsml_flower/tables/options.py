@@ -196,7 +196,7 @@ class ColumnOptions:
     @property
     def imputes_gaps(self) -> bool:
         """Whether a gap in a row that is kept is filled in, so that a column which is empty at a site needs a note."""
-        return not self.describing
+        return not self.describing and not self.complete_cases
 
     @property
     def keeps_empty_levels(self) -> bool:
