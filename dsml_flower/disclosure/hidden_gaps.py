@@ -2,7 +2,8 @@
 
 Two completed tables differ only in the cells that were drawn. So the difference of their X'X, in the line of an imputed
 column, is a weighted sum of the rows that lack it. One such row can be read off, and many imputations give the span of
-fewer rows than the model has columns. A level's line differs by just the patients who moved into or out of it.
+fewer rows than the model has columns. A level's line differs by just the patients who moved into or out of it, and an
+interaction's by just those of one *cell*: a combination of the levels that the column is crossed with.
 
 Sparse gaps are therefore hidden among observed cells, which a site secretly *sets aside* and imputes too. Some are the
 same in every imputation, so that no average over imputations leaves a few patients. The others are chosen afresh for
@@ -26,6 +27,10 @@ from dsml_flower.support.text import quoted
 
 Share = Annotated[float, Field(ge=0, le=1)]
 _MAX_SHARE_AFRESH = 1 / 3  # Beyond this, the standard errors would be over 15% too wide.
+# The patients whom an imputation is to change in any line of X'X, on average and as a multiple of `min-group-rows`.
+# With 5 patients, one study in 16 has an imputation that changes none and another that changes just one.
+_CHANGES_WANTED = 2.0
+_LEAST_CHANGES = 1.3
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,11 @@ class SetAside:
     afresh: Share = 0.0
 
 
+class Cell(NamedTuple):
+    patients: int
+    lacking: int
+
+
 class ColumnGaps(NamedTuple):
     """One column's patients, at one site or over all of them."""
 
@@ -44,6 +54,11 @@ class ColumnGaps(NamedTuple):
     lacking: int
     smallest_group: int  # of its levels, and of the cells and stretches of its terms; or all who have a value
     width: int  # of the imputation's X'X
+    cells: tuple[Cell, ...] = ()  # of its interactions, if they have patients
+
+    @property
+    def least_share_lacking(self) -> float:
+        return min(cell.lacking / cell.patients for cell in (Cell(self.patients, self.lacking), *self.cells))
 
 
 class HiddenGaps(Rule):
@@ -57,8 +72,7 @@ class HiddenGaps(Rule):
             return SetAside()
         always = min(min_cell / gaps.patients, 1.0) if gaps.lacking < min_cell else 0.0
         of_the_gaps = Hessian(gaps.width, Sizes(gaps.lacking, gaps.lacking, None, None))
-        # On average, each imputation is to draw the values of `min_cell` patients in the smallest group.
-        shortfall = min_cell / max(gaps.smallest_group, 1) - gaps.lacking / gaps.patients
+        shortfall = _share_to_change(_CHANGES_WANTED * min_cell, gaps, min_cell)
         if shortfall <= 0 and NARROW_HESSIAN.allows(of_the_gaps, policy):
             return SetAside(always)
         return SetAside(always, min(max(shortfall, _least_share(gaps, policy)), _MAX_SHARE_AFRESH))
@@ -95,6 +109,14 @@ class HiddenGaps(Rule):
         return step * math.floor(incomplete / step)
 
 
+def _share_to_change(changes: float, gaps: ColumnGaps, min_cell: int) -> float:
+    """Return the share to set aside afresh, so that an imputation changes so many patients in each line of X'X."""
+    # A group loses its members who are set aside, and gains about as many and its share of the gaps.
+    for_groups = (changes / max(gaps.smallest_group, 1) - gaps.least_share_lacking) / 2
+    for_cells = [(changes - cell.lacking) / cell.patients for cell in gaps.cells if cell.lacking < min_cell]
+    return max([for_groups, *for_cells])
+
+
 def _least_share(gaps: ColumnGaps, policy: Policy) -> float:
     """Return the fewest patients to set aside afresh, as a share. The sum of their values follows from the totals."""
     return max(gaps.width, 2 * policy.min_group_rows) / gaps.patients
@@ -114,5 +136,22 @@ class EnoughObserved(Limit[ColumnGaps]):
         )
 
 
+class EnoughToHideAmong(Limit[ColumnGaps]):
+    setting = "min-group-rows"
+    promise = "A column is not imputed if one of its levels or interactions has too few patients to hide a drawn value."
+
+    def judge(self, evidence: ColumnGaps, policy: Policy) -> Refusal | None:
+        min_cell = policy.min_group_rows
+        if min_cell == 1 or _share_to_change(_LEAST_CHANGES * min_cell, evidence, min_cell) <= _MAX_SHARE_AFRESH:
+            return None
+        return self.refusal(
+            policy,
+            f"a level of {quoted(evidence.name)}, or a part of its interaction or spline, has so few patients that two "
+            "imputations could differ there by one patient's row. Merge levels (⟦recode⟧), make ⟦formula⟧ simpler, "
+            "or leave out the rows that lack it (⟦required⟧).",
+        )
+
+
 HIDDEN_GAPS = HiddenGaps()
+ENOUGH_TO_HIDE_AMONG = EnoughToHideAmong()
 ENOUGH_OBSERVED = EnoughObserved()

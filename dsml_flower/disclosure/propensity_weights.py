@@ -11,11 +11,15 @@ from dsml_flower.disclosure.leverage import LOW_LEVERAGE
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal, Rule
 from dsml_flower.disclosure.small_counts import is_few
+from dsml_flower.tables.design import Design
+from dsml_flower.tables.feature import Feature
+from dsml_flower.tables.formula.cells import count_cells, has_few_values
 
 WAYS_OUT = (
     "Use ⟦estimand=ato⟧, whose weights are all below 1; keep to the patients who could have had either treatment "
     "(⟦where⟧); or make ⟦propensity⟧ simpler."
 )
+_MAX_CELLS_SOLVED = 4
 _COLLINEAR = 1e-10  # as the treated's weights under att are with a constant
 
 
@@ -67,6 +71,34 @@ class EnoughOutcomesInGroups(Limit[np.ndarray]):
         )
 
 
+class EnoughAtEachScore(Limit[np.ndarray]):
+    """The evidence is each treatment group's patients in each cell of `coarse_columns`.
+
+    A crude total and those of two estimands are three equations. They give a group's sum at each of three scores, and
+    with the score of either column alone, in each of four cells.
+    """
+
+    setting = "min-group-rows"
+    promise = "If a propensity score takes only a few values, a group has this many patients at each, or none."
+
+    def coarse_columns(self, score: Design) -> list[Feature]:
+        """Return the score's columns if they make so few cells that totals can be solved for each, or else none."""
+        features = score.predictors
+        is_coarse = all(map(has_few_values, features)) and count_cells(features) <= _MAX_CELLS_SOLVED
+        return features if is_coarse else []
+
+    def judge(self, evidence: np.ndarray, policy: Policy) -> Refusal | None:
+        is_coarse = evidence.shape[1] > 1
+        if not is_coarse or not is_few(evidence, policy.min_group_rows).any():
+            return None
+        return self.refusal(
+            policy,
+            "the score of ⟦propensity⟧ takes so few values that weighted and crude results together would give a "
+            "group's outcomes at each, and at one of them a group has fewer patients than that. Adjust for the "
+            "confounders in ⟦formula⟧ in place of weighting, or merge levels (⟦recode⟧).",
+        )
+
+
 class RoundedOverlap(Rule):
     setting = "min-group-rows"
     promise = (
@@ -95,4 +127,5 @@ class RoundedOverlap(Rule):
 
 NO_OUTLYING_WEIGHT = NoOutlyingWeight()
 ENOUGH_OUTCOMES_IN_GROUPS = EnoughOutcomesInGroups()
+ENOUGH_AT_EACH_SCORE = EnoughAtEachScore()
 ROUNDED_OVERLAP = RoundedOverlap()

@@ -70,7 +70,8 @@ def _patients_set_aside(candidates: np.ndarray, shares: SetAside, seed: int, cha
     in_order = candidates[np.argsort(priorities[candidates])]
     n_always = math.ceil(shares.always * len(candidates))
     others = in_order[n_always:]
-    random = np.random.default_rng([seed, 1 + chain])
+    # Under another share they are chosen anew, or two studies would set aside the same patients but for one.
+    random = np.random.default_rng([seed, 1 + chain, *shares.afresh.as_integer_ratio()])
     n_afresh = math.floor(shares.afresh * len(candidates) + random.random())  # It is rounded up or down by chance.
     return np.concatenate([in_order[:n_always], random.permutation(others)[:n_afresh]])
 

@@ -25,6 +25,7 @@ from dsml_flower.tables.table import Table
 # The streams of random numbers that a chain has in each sweep.
 _FOR_CELLS = 0
 FOR_SUMS = 1
+_DECIMALS_IN_A_SEED = 4  # of a parameter. Engines and masks change only much later digits.
 
 
 @dataclass
@@ -48,9 +49,15 @@ class Replay:
         self.frame = self.rows.keep(self._key, lambda: Frame(self.rows.training, plan))
         self._secret = self.rows.keep((self._key, "secret"), lambda: private_seed(self.rows))
 
-    def random(self, index: int, sweep: int, stream: int) -> np.random.Generator:
-        """Return a generator that the study's seed fixes, and that only the holder of the site's values can build."""
-        return np.random.default_rng([self._secret, self.rows.split.seed, index, sweep, stream])
+    def random(self, index: int, draws: np.ndarray, stream: int) -> np.random.Generator:
+        """Return the generator of a chain after these `draws`. Only the holder of the site's values can build it.
+
+        Two studies with nearly the same parameters and the same random numbers would draw the same classes but for a
+        patient or two, and their totals would differ by those rows. So the parameters are part of the seed.
+        """
+        rounded = np.round(draws[-1], _DECIMALS_IN_A_SEED) + 0.0  # This turns -0.0 into 0.0.
+        of_parameters = int.from_bytes(_digest_of(rounded), "little")
+        return np.random.default_rng([self._secret, self.rows.split.seed, index, len(draws), stream, of_parameters])
 
     def chain(self, index: int, draws: np.ndarray) -> Chain:
         """Return a chain after a sweep under each row of `draws`."""
@@ -62,7 +69,8 @@ class Replay:
             latest = self._start(index)
         chain = latest.chain
         for sweep in range(latest.n_sweeps, len(draws)):
-            chain = swept(self.frame, chain, layout.parameters_in(draws[sweep]), self.random(index, sweep, _FOR_CELLS))
+            random = self.random(index, draws[: sweep + 1], _FOR_CELLS)
+            chain = swept(self.frame, chain, layout.parameters_in(draws[sweep]), random)
         latest.chain = chain
         latest.n_sweeps = len(draws)
         latest.digest = _digest_of(draws)

@@ -65,26 +65,26 @@ def test_a_lone_gap_is_hidden(sweeps, policy, is_hidden):
     frames = hospitals(with_gaps=False)
     frames["b"].loc[3, "bmi"] = np.nan
     run = simulate(Regression(), frames, impute=3, policy=policy, **LINEAR)
-    assert (rows_laid_bare(sweeps, "bmi", frames) == 0) == is_hidden
+    assert rows_laid_bare(sweeps, "bmi", frames) == 0
     assert run.report["missing_values"]["columns"][0]["patients"] == (None if is_hidden else 1)
+    assert bool(run.report["chains"]["columns"][0]["means"]) != is_hidden
     assert run.report["rows_flow"]["analysed"] == 320
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("policy", "is_hidden"), [(None, False), (ON_TOTALS, True)])
-def test_a_rare_class_is_hidden_among_many_gaps(sweeps, policy, is_hidden):
+@pytest.mark.parametrize("policy", [None, ON_TOTALS])
+def test_no_two_sweeps_differ_by_one_patient_of_a_rare_class(sweeps, policy):
     frames = hospitals(with_gaps=False)
     for frame in frames.values():
         frame["smoker"] = (frame.index % 14 == 0).astype(float)
         frame.loc[frame.index % 13 == 1, "smoker"] = np.nan
     simulate(Regression(), frames, impute=3, policy=policy, **LINEAR)
-    n_pairs = 60 * 59 // 2
-    assert (rows_laid_bare(sweeps, "smoker", frames) < 0.005 * n_pairs) == is_hidden
+    assert rows_laid_bare(sweeps, "smoker", frames) == 0
 
 
 @pytest.mark.parametrize(
     ("lacking", "smallest_group", "always", "afresh"),
-    [(0, 1000, 0, 0), (1, 1000, 0.005, 0.012), (20, 1000, 0, 0.012), (100, 1000, 0, 0), (100, 20, 0, 0.15)],
+    [(0, 1000, 0, 0), (1, 1000, 0.005, 0.012), (20, 1000, 0, 0.012), (100, 1000, 0, 0), (100, 20, 0, 0.2)],
 )
 def test_how_many_cells_are_set_aside(lacking, smallest_group, always, afresh):
     gaps = ColumnGaps("x", 1000, lacking, smallest_group, width=12)

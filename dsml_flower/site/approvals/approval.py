@@ -62,6 +62,7 @@ class Approval:
     # The rest is for an analysis of a plan.
     name: str = ""
     model_of: str | None = None  # the plan's fit whose model it scores
+    always_required: tuple[str, ...] = ()  # those of ⟦required⟧ that no model has, so that they only choose rows
     approved_by: str | None = None  # the earlier request that had approved it, so that this one only mentions it
 
     def studies(self) -> list["Approval"]:
@@ -131,7 +132,7 @@ class Approval:
         if _without(planned, left_open) != _without(asked, left_open):
             return False
         # A plan with fewer analyses requires a value in fewer columns.
-        if not set(asked.get("required", ())) <= set(planned.get("required", ())):
+        if not set(self.always_required) <= set(asked.get("required", ())) <= set(planned.get("required", ())):
             return False
         scope = replace(self.scope, rows=_without(self.scope.rows, ["required"]))
         return scope.covers(replace(request.scope, rows=_without(request.scope.rows, ["required"])))

@@ -56,6 +56,13 @@ def test_a_stored_approval_covers_its_analyses_and_no_mixture_of_them(tmp_path):
         assert not desk.allows(**WEST | changed), changed
 
 
+def test_a_required_column_that_only_chooses_rows_cannot_be_dropped(desk):
+    desk.approvals.approve(ask(desk, west=WEST).id, False, None)
+
+    assert desk.allows(**WEST | {"required": ("age", "ward")})
+    assert not desk.allows(**WEST | {"required": ("age", "dose")})
+
+
 def test_a_new_analysis_makes_one_request_for_just_that(desk):
     first = ask(desk, main=MAIN, west=WEST)
     assert json.loads((desk.approvals.folder / f"{first.id}.json").read_text())["format_version"] == 3

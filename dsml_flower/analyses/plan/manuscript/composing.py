@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from dsml_flower.analyses.plan.manuscript.content import Block, Exhibits, Figure, Heading, Listing, Manuscript, Picture
 from dsml_flower.analyses.plan.manuscript.findings.text import results
+from dsml_flower.analyses.plan.manuscript.flow_bounds import with_like_bounds
 from dsml_flower.analyses.plan.manuscript.methods.references import Citations
 from dsml_flower.analyses.plan.manuscript.methods.text import methods
 from dsml_flower.analyses.plan.manuscript.notes import notes_to_authors
@@ -16,7 +17,7 @@ _UNTITLED = "Methods and results of a federated analysis"
 def compose(paper: Paper) -> Manuscript:
     exhibits = Exhibits()
     citations = Citations()
-    subjects = subjects_of(paper, exhibits)
+    subjects = subjects_of(with_like_bounds(paper), exhibits)
     blocks = [*methods(subjects, citations), *results(subjects, exhibits)]
     blocks += [Heading("References"), Listing(citations.entries, is_numbered=True)]
     blocks += _on_new_page("Tables", exhibits.tables)

@@ -9,11 +9,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
+from dsml_flower.disclosure.propensity_weights import ENOUGH_AT_EACH_SCORE
 from dsml_flower.methods.regression.messages import ScoreProducts, Start, SummedDerivatives, SummedGradient
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.leverage_messages import Objections, Products, Verdict
 from dsml_flower.protocol.messages import Reply, Sums, SumsRequest
 from dsml_flower.protocol.quantile_messages import Bins
+from dsml_flower.tables.formula.cells import count_cells
 from dsml_flower.tables.formula.lines import column_lines
 from dsml_flower.tables.formula.support import term_lines
 from dsml_flower.tables.options import ColumnOptions
@@ -45,6 +47,8 @@ class GroupSizes(Sums):
     patients: Annotated[np.ndarray, Discloses("counts", "the patients in each treatment group")]
     # (groups, kinds), each up to `enough`. The kinds are the classes, the event, or the values off the commonest.
     outcomes: Annotated[np.ndarray, Discloses("counts", "whether each treatment group has enough of each outcome")]
+    # (groups, cells), each up to `enough`. A score of many values has one cell.
+    cells: Annotated[np.ndarray, Discloses("counts", "whether each group has enough at each value of a score")]
 
 
 def kinds_of_outcome(study: Schema) -> int:
@@ -61,7 +65,8 @@ class CountGroups(SumsRequest[GroupSizes], name="propensity.CountGroups"):
     enough: PositiveInt
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"patients": (2,), "outcomes": (2, self.n_kinds)}
+        n_cells = count_cells(ENOUGH_AT_EACH_SCORE.coarse_columns(schema.design))
+        return {"patients": (2,), "outcomes": (2, self.n_kinds), "cells": (2, n_cells)}
 
 
 class ScoreSpread(Sums):

@@ -4,7 +4,12 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from dsml_flower.disclosure.propensity_weights import ENOUGH_OUTCOMES_IN_GROUPS, NO_OUTLYING_WEIGHT, ROUNDED_OVERLAP
+from dsml_flower.disclosure.propensity_weights import (
+    ENOUGH_AT_EACH_SCORE,
+    ENOUGH_OUTCOMES_IN_GROUPS,
+    NO_OUTLYING_WEIGHT,
+    ROUNDED_OVERLAP,
+)
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.families.likelihoods.spells import EVENT
@@ -25,6 +30,7 @@ from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.site.weighted_rows import propensities_of, recipe_of
 from dsml_flower.support.serialisation.arrays import checked
+from dsml_flower.tables.formula.cells import cell_of_each_row, count_cells
 from dsml_flower.tables.formula.lines import patients_apart
 
 
@@ -46,10 +52,20 @@ def count_groups(request: CountGroups, rows: Rows) -> GroupSizes:
     outcomes = np.zeros((2, request.n_kinds))
     if request.n_kinds:
         outcomes[:] = [_patients_by_outcome(study, np.flatnonzero(rows.y == group), enough) for group in range(2)]
+    cells = np.minimum(_patients_by_cell(rows), enough).astype(float)
     if not rows.on_totals:
         ENOUGH_OUTCOMES_IN_GROUPS.require(outcomes[outcomes > 0], rows.site.policy)
+        ENOUGH_AT_EACH_SCORE.require(cells, rows.site.policy)
     patients = rows.table.patients_by(rows.y, 2).astype(float)
-    return GroupSizes(rows=len(rows.y), patients=patients, outcomes=np.minimum(outcomes, enough))
+    return GroupSizes(rows=len(rows.y), patients=patients, outcomes=np.minimum(outcomes, enough), cells=cells)
+
+
+def _patients_by_cell(rows: Rows) -> np.ndarray:
+    """Count each group's patients at each value of a score that has only a few."""
+    features = ENOUGH_AT_EACH_SCORE.coarse_columns(rows.design)
+    cells = cell_of_each_row(features, rows.design, rows.table)
+    by_group = [np.where(rows.y == group, cells, -1) for group in range(2)]
+    return np.array([rows.table.patients_by(of_group, count_cells(features)) for of_group in by_group])
 
 
 def _patients_by_outcome(study: Rows, row_indices: np.ndarray, enough: int) -> list[int]:

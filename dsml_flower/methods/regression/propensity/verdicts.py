@@ -21,7 +21,12 @@ from dsml_flower.disclosure.leverage import (
     possible_causes,
 )
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
-from dsml_flower.disclosure.propensity_weights import ENOUGH_OUTCOMES_IN_GROUPS, NO_OUTLYING_WEIGHT, WAYS_OUT
+from dsml_flower.disclosure.propensity_weights import (
+    ENOUGH_AT_EACH_SCORE,
+    ENOUGH_OUTCOMES_IN_GROUPS,
+    NO_OUTLYING_WEIGHT,
+    WAYS_OUT,
+)
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.methods.regression.propensity.messages import (
@@ -91,6 +96,7 @@ def judged_group_sizes(sites: Federation, study: Schema) -> np.ndarray:
     total = sites.evidence(CountGroups(n_kinds=kinds_of_outcome(study), enough=policy.min_group_rows))
     with _on_the_total():
         ENOUGH_OUTCOMES_IN_GROUPS.require(np.rint(total.outcomes), policy)
+        ENOUGH_AT_EACH_SCORE.require(np.rint(total.cells), policy)
     patients = np.rint(total.patients)
     if not patients.all():
         raise RunError("One of the two groups of ⟦propensity⟧ has no patient. Check ⟦where⟧ and ⟦levels⟧.")

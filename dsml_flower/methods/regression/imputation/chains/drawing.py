@@ -1,7 +1,8 @@
 """Drawing one chain's next parameters from the totals over its completed rows.
 
 The coefficients take one Newton step from the chain's *point*, which follows its draws at a distance. For a
-measurement that is exact. For classes the point keeps clear of a wild draw, where the information could vanish.
+measurement that is exact, but for the sites' blurring of the information. For classes the point keeps
+clear of a wild draw, where the information could vanish.
 """
 
 from collections.abc import Iterator, Mapping

@@ -53,7 +53,7 @@ class SweepSums(Sums):
 
     information: Annotated[
         np.ndarray,
-        Discloses("hessians", "the cross-products of the completed columns and the outcome", is_stack=True),
+        Discloses("hessians", "the cross-products of the completed columns and the outcome, with noise", is_stack=True),
     ]
     scores: Annotated[np.ndarray, Discloses("gradients", "the imputation models' gradients, with noise")]
     squares: Annotated[np.ndarray, Discloses("moments", "the imputation models' squared residuals")]

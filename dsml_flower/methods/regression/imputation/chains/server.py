@@ -71,10 +71,13 @@ def _sweep(sites: Federation, layout: Layout, gaps: Gaps, count: int, quick: boo
     points = np.tile(starting_parameters(layout, gaps.level_shares), (count, 1))
     draws = points[:, None]
     moments: list[np.ndarray] = []
+    # A class's share among the drawn cells would give their number, and so that of a few gaps.
+    with_few = {column.column for column in gaps.section.columns if not column.patients}
+    has_few_gaps = np.array([equation.source.name in with_few for equation in layout.equations])
     n_needed = 1
     while len(moments) < n_needed:
         sums = sites.evidence(SumSweep(plan=layout.plan, cover=gaps.cover, draws=draws, points=points))
-        moments.append(_moments_to_show(sums, sites))
+        moments.append(_moments_to_show(sums, has_few_gaps, sites))
         drawn = [next_parameters(layout, sums, index, points[index], generators[index]) for index in range(count)]
         latest, points = map(np.array, zip(*drawn, strict=True))
         draws = np.concatenate([draws, latest[:, None]], axis=1)
@@ -83,8 +86,8 @@ def _sweep(sites: Federation, layout: Layout, gaps: Gaps, count: int, quick: boo
     return draws, section_of(layout, np.array(moments), draws)
 
 
-def _moments_to_show(sums: SweepSums, sites: Federation) -> np.ndarray:
+def _moments_to_show(sums: SweepSums, has_few_gaps: np.ndarray, sites: Federation) -> np.ndarray:
     """Return the number, sum and squares of the imputed values, with zeros where they are a few patients'."""
     min_cell = 1 if sites.totals is None else sites.totals.min_cell
-    is_withheld = is_few(np.rint(sums.imputed_patients), min_cell)
+    is_withheld = has_few_gaps | is_few(np.rint(sums.imputed_patients), min_cell)
     return np.where(is_withheld[:, :, None], 0, sums.imputed)

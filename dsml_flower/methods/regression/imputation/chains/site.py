@@ -1,7 +1,8 @@
 """A site's sums for the chained equations.
 
 Every sum is over all of the site's completed rows. Sums over only the rows in which a column is observed would, by
-subtraction, give those of the few patients who lack two columns.
+subtraction, give those of the few patients who lack two columns. The cross-products are blurred: two exact ones would
+differ by one patient's row whenever only that patient had moved into a class.
 """
 
 from typing import NamedTuple
@@ -30,6 +31,8 @@ from dsml_flower.tables.chained.plan import sources_of
 from dsml_flower.tables.chained.responses import correlation_of_effects, response_of
 from dsml_flower.tables.gaps import values_of
 from dsml_flower.tables.table import Table
+
+_BLUR = 0.9  # In the cross-products, a patient counts 1 give or take up to so much.
 
 
 @handles(FindStructure)
@@ -79,8 +82,9 @@ def sum_sweep(request: SumSweep, rows: Rows) -> SweepSums:
     for index, (draws, point) in enumerate(zip(request.draws, request.points, strict=True)):
         chain = replay.chain(index, draws)
         matrix = completed_matrix(frame, chain)
-        random = replay.random(index, len(draws), FOR_SUMS)
-        information.append(matrix @ matrix.T)
+        random = replay.random(index, draws, FOR_SUMS)
+        blurred = matrix * np.sqrt(_blurring_weights(frame, False, random))
+        information.append(blurred @ blurred.T)
         by_equation = []
         for equation, cells, parameters, counts_site in zip(
             layout.equations, chain, layout.parameters_in(point), is_hidden, strict=True
@@ -140,7 +144,19 @@ def _derivatives(
     if equation.has_plain_products:
         return [], scores, squares
     variance = response.variance(mean)
-    return [(units * variance[pair]) @ units.T for pair in equation.class_pairs], scores, squares
+    weights = _blurring_weights(frame, equation.is_per_cluster, random)
+    return [(units * (weights * variance[pair])) @ units.T for pair in equation.class_pairs], scores, squares
+
+
+def _blurring_weights(frame: Frame, is_per_cluster: bool, random: np.random.Generator) -> np.ndarray:
+    """Return a secret weight for each row or cluster, with a mean of 1. A patient's rows share theirs.
+
+    The cross-products only scale a Newton step, which has far more noise of its own.
+    """
+    weights = random.uniform(1 - _BLUR, 1 + _BLUR, len(frame.cluster_sizes))
+    if not is_per_cluster:
+        weights = weights[frame.clusters]
+    return weights / weights.mean() if len(weights) else weights
 
 
 def _hides_among_sites(rows: Rows, table: Table, frame: Frame, equation: Equation) -> bool:

@@ -15,7 +15,7 @@ class GapCounts(Sums):
     patients: Annotated[np.ndarray, Discloses("counts", "the patients, and those who lack any value")]
     lacking: Annotated[np.ndarray, Discloses("counts", "the patients who lack each column")]
     groups: Annotated[
-        np.ndarray, Discloses("counts", "the patients at each level, and in each part of an interaction or a spline")
+        np.ndarray, Discloses("counts", "the patients at each level, and the patients and gaps in each part of a term")
     ]
     sites_with_few: Annotated[
         np.ndarray, Discloses("counts", "how many sites leave a few gaps of each column uncounted", of_sites=True)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsml_flower.disclosure.gap_groups import Groups
-from dsml_flower.disclosure.hidden_gaps import ENOUGH_OBSERVED, HIDDEN_GAPS, ColumnGaps, SetAside
+from dsml_flower.disclosure.hidden_gaps import ENOUGH_OBSERVED, ENOUGH_TO_HIDE_AMONG, HIDDEN_GAPS, ColumnGaps, SetAside
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
+from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.methods.regression.imputation.gaps.messages import CountGaps, GapCounts
 from dsml_flower.methods.regression.imputation.gaps.section import Lacking, MissingValuesSection
 from dsml_flower.protocol.gap_cover import Cover
@@ -57,6 +58,8 @@ def count_gaps(sites: Federation, for_own_figures: bool = False) -> Gaps:
     require_terms_defined(schema, incomplete)
     for gaps in evidence:
         _require_enough_values(gaps, sites, policy)
+        if sites.delivered:  # A fold has few imputations, and its levels are nearly as large.
+            _stop_for(ENOUGH_TO_HIDE_AMONG.judge(gaps, policy))
 
     shares = {gaps.name: HIDDEN_GAPS.set_aside(gaps, policy) for gaps in evidence}
     has_own_rules = bool(total.sites_rounding[0])
@@ -78,14 +81,18 @@ def _require_enough_values(gaps: ColumnGaps, sites: Federation, policy: Policy) 
     """Refuse a column with too few values for the policy, or for a model of it."""
     if sites.schema.options.has_clusters:
         return  # A patient who lacks it in one row may have it in others.
-    refusal = ENOUGH_OBSERVED.judge(gaps, policy) if policy != UNRESTRICTED else None
-    if refusal is not None:
-        raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}") from refusal
+    if policy != UNRESTRICTED:
+        _stop_for(ENOUGH_OBSERVED.judge(gaps, policy))
     if gaps.patients - gaps.lacking <= gaps.width:
         raise InputError(
             f"Column {quoted(gaps.name)} has too few values to be imputed from {gaps.width} columns. Leave it out, or "
             "some others (⟦drop⟧, ⟦formula⟧, ⟦auxiliary⟧)."
         )
+
+
+def _stop_for(refusal: Refusal | None) -> None:
+    if refusal is not None:
+        raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}") from refusal
 
 
 def _share_of(shares: SetAside) -> float:
