@@ -11,7 +11,7 @@ from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW
 from dsml_flower.disclosure.group_sizes import HIDDEN_PATTERNS, HIDDEN_SIZES
-from dsml_flower.disclosure.hidden_gaps import ENOUGH_OBSERVED, HIDDEN_GAPS
+from dsml_flower.disclosure.hidden_gaps import ENOUGH_OBSERVED, ENOUGH_TO_HIDE_AMONG, HIDDEN_GAPS
 from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
@@ -21,7 +21,12 @@ from dsml_flower.disclosure.one_apart import NOT_ONE_APART
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
 from dsml_flower.disclosure.period_sums import ENOUGH_EVENTS_IN_CELLS
-from dsml_flower.disclosure.propensity_weights import ENOUGH_OUTCOMES_IN_GROUPS, NO_OUTLYING_WEIGHT, ROUNDED_OVERLAP
+from dsml_flower.disclosure.propensity_weights import (
+    ENOUGH_AT_EACH_SCORE,
+    ENOUGH_OUTCOMES_IN_GROUPS,
+    NO_OUTLYING_WEIGHT,
+    ROUNDED_OVERLAP,
+)
 from dsml_flower.disclosure.random_effects import ENOUGH_WITHIN_GROUPS, HIDDEN_GROUPS, HIDDEN_SITE_EFFECTS, OWN_EFFECTS
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS
@@ -74,6 +79,7 @@ RULES: tuple[Rule, ...] = (
     NO_RARE_VALUES,
     NO_THIN_PARTS,
     ENOUGH_OBSERVED,
+    ENOUGH_TO_HIDE_AMONG,
     HIDDEN_GAPS,
     COMMON_VALUES_ONLY,
     NARROW_HESSIAN,
@@ -86,6 +92,7 @@ RULES: tuple[Rule, ...] = (
     LOW_LEVERAGE,
     NO_OUTLYING_WEIGHT,
     ENOUGH_OUTCOMES_IN_GROUPS,
+    ENOUGH_AT_EACH_SCORE,
     ROUNDED_OVERLAP,
     NO_THIN_LINES,
     HIDDEN_MEANS,

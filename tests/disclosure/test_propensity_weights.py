@@ -54,6 +54,18 @@ def test_a_patient_with_a_huge_weight_stops_the_study_before_any_weighted_fit(ru
 
 @pytest.mark.slow
 @RULES
+def test_a_score_of_few_values_needs_enough_of_each_group_at_each(rules):
+    table = large_sites()
+    assert weighted_fit(table, "sbp ~ treated", family="gaussian", propensity="treated ~ stage", **rules).report
+
+    table.loc[table.index[table["stage"] == "I"][3:], "treated"] = 0
+    table.loc[table.index[table["stage"] == "I"][:3], "treated"] = 1
+    with pytest.raises(RunError, match="takes so few values"):
+        weighted_fit(table, "sbp ~ treated", family="gaussian", propensity="treated ~ stage", estimand="ato", **rules)
+
+
+@pytest.mark.slow
+@RULES
 def test_the_score_is_held_to_the_rules_of_any_model(rules):
     table = large_sites().assign(twin=lambda rows: rows["age"], rare=lambda rows: (rows.index < 3).astype(int))
     table.loc[0, "twin"] += 5

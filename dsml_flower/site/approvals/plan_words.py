@@ -232,7 +232,7 @@ def _left_open(plan: Approval) -> Iterator[str]:
     """Yield a sentence on each thing that a yes allows, and that the request cannot show."""
     analyses = plan.studies()
     if any("required" in analysis.scope.rows for analysis in analyses):
-        yield "If some are left out, the cohort may require a value in fewer columns."
+        yield "If some are left out, the cohort need not require a value in their models' columns."
     if any(analysis.model_of is not None for analysis in analyses):
         yield (
             "Which fit a tested model comes from is the coordinator's word: your site holds it only to the outcome, "

@@ -12,6 +12,8 @@ from dsml_flower.site.approvals.scope import Scope
 from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.site import Call
 from dsml_flower.support.errors import RunError
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions
 
 
 def standing_of_plan(request: Propose, call: Call, approvals: Approvals) -> Approval:
@@ -45,13 +47,25 @@ def _analyses_in(request: Propose, call: Call, approvals: Approvals) -> list[App
     if len(names) < len(request.analyses) or purposes != {call.header.proposal.purpose}:
         raise RunError("it takes a plan only if its analyses have different names and one purpose.")
     workspace.release(call.run, call.site.name)  # Each analysis reads the table its own way, and none need be kept.
+    modelled = {column_key(name) for proposed in request.analyses for name in _in_a_model(proposed.header.options)}
     analyses = []
     for proposed in request.analyses:
         if proposed.near:
             approvals.note_nearness(proposed.header, earlier_runs=())
         alone = approvals.as_request(call._replace(header=proposed.header))
-        analyses.append(replace(alone, name=proposed.name, model_of=proposed.model_of))
+        always = tuple(name for name in proposed.header.options.required if column_key(name) not in modelled)
+        analyses.append(replace(alone, name=proposed.name, model_of=proposed.model_of, always_required=always))
     return analyses
+
+
+def _in_a_model(options: ColumnOptions) -> list[str]:
+    """Return the columns that an analysis may bring to its plan's ⟦required⟧."""
+    formulas = options.formulas()
+    of_a_score = [formulas.score.treatment, *formulas.score.columns()] if formulas.score else []
+    if options.describing:
+        return of_a_score
+    of_the_outcome = [options.label or "", *formulas.outcome_columns(), *options.roles().values()]
+    return [*of_the_outcome, *formulas.strata_columns(), *formulas.columns(), *options.columns, *of_a_score]
 
 
 def _as_one_request(proposal: Proposal, analyses: list[Approval]) -> Approval:
