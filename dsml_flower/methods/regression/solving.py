@@ -187,10 +187,11 @@ class _Solver(NamedTuple):
     bands: tuple[Band, ...] = ()  # of a linear mixed model's sizes of groups
 
     def totals(self, sites: Federation) -> Summed:
+        with_any_score = partial(total_for, self.settings, sites)
         if self.shared_grid is not None:
-            return shared_sums(sites, self.shared_grid, self.n_clusters)
+            return shared_sums(sites, self.shared_grid, self.n_clusters, with_any_score)
         if self.settings.allows_for_score:
-            return Summed(partial(total_for, self.settings, sites), len(sites.names), self.n_clusters)
+            return Summed(with_any_score, len(sites.names), self.n_clusters)
         return Summed(total_in_bands(sites, self.bands), len(sites.names), self.n_clusters)
 
     def pooled(self, sites: Federation) -> Solution:

@@ -218,7 +218,7 @@ class Terms:
 
 def _reference_positions(design: Design, chosen: Mapping[str, str]) -> dict[str, int]:
     """Return the position of each category's reference level. `chosen` has the user's, by column key."""
-    categories = {feature.name: _keys(feature) for feature in design.features if feature.levels is not None}
+    categories = {feature.name: reference_keys(feature) for feature in design.features if feature.levels is not None}
     unknown = [key for key in chosen if not any(key in keys for keys in categories.values())]
     if unknown:
         raise InputError(f"⟦reference⟧ names {listed(unknown)}, which is neither a category nor the label.")
@@ -229,7 +229,7 @@ def _reference_positions(design: Design, chosen: Mapping[str, str]) -> dict[str,
     return positions
 
 
-def _keys(feature: Feature) -> list[str]:
+def reference_keys(feature: Feature) -> list[str]:
     """Return the keys of all names by which ⟦reference⟧ may call a category."""
     return [column_key(name) for name in (feature.name, f"C({feature.name})", *feature.columns)]
 

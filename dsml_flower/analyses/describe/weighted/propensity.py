@@ -68,8 +68,7 @@ def _describe_imputation(chains: Chains, index: int, times: Sequence[float], sit
 
 
 def _describe_copy(sites: Federation, times: Sequence[float]) -> _Copy:
-    weighed = weigh(sites)
-    return _Copy(weighed, describe(weighed.weighted(sites), times))
+    return _Copy(*weigh(sites, partial(describe, times=times)))
 
 
 def _with_score(weighed: Weighed, findings: Findings) -> Findings:

@@ -64,16 +64,17 @@ def require_steps(timeline: Timeline | None, schema: Schema) -> Timeline:
     )
 
 
-def shared_sums(sites: Federation, timeline: Timeline, n_clusters: int) -> Summed:
-    """Return the rows of one model, as the solver reaches them."""
-    return Summed(partial(_SharedSums(timeline).total, sites), len(sites.names), n_clusters, _TOLERANCE)
+def shared_sums(sites: Federation, timeline: Timeline, n_clusters: int, sum_middle: Callable[[Any], Any]) -> Summed:
+    """Return the rows of one model, as the solver reaches them. `sum_middle` totals the middle of a sandwich."""
+    return Summed(partial(_SharedSums(timeline, sum_middle).total, sites), len(sites.names), n_clusters, _TOLERANCE)
 
 
 class _SharedSums:
     """One model's sums. It keeps those of the last trial, which the next request often needs again."""
 
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, sum_middle: Callable[[Any], Any]) -> None:
         self._timeline = timeline
+        self._sum_middle = sum_middle
         self._last: ColumnSums | None = None
         self._varies = np.empty(0, bool)  # For each column, whether it does so within the risk sets.
 
@@ -86,7 +87,7 @@ class _SharedSums:
         if isinstance(request, Differentiate | SumGradients):
             return self._derivatives(sites, request.coef, request.weight_unit)
         if isinstance(request, SumPatients):
-            return self._score_products(sites, request)
+            return self._score_products(request)
         return sites.total(request)
 
     def _start(self, sites: Federation, request: FitLocally) -> Start:
@@ -138,7 +139,7 @@ class _SharedSums:
         score, information = self._last.derivatives()
         return -score * self._varies, information * np.outer(self._varies, self._varies)
 
-    def _score_products(self, sites: Federation, request: SumPatients) -> ScoreProducts:
+    def _score_products(self, request: SumPatients) -> ScoreProducts:
         """Return the middle of a sandwich at the last trial, which is one short step from the estimate."""
         assert self._last is not None
         risk_sets = self._last.risk_sets
@@ -147,7 +148,7 @@ class _SharedSums:
         if directions.size:  # Each line's moves are about the mean of all sites' rows, and not about a site's own.
             mean_row = self._last.sums.expected[:, 0].sum(axis=0) / total_weight
             directions = np.column_stack([directions, -directions @ mean_row])
-        return sites.total(
+        return self._sum_middle(
             SumResiduals(
                 means=self._last.means,
                 waves_at_events=risk_sets.by_step(risk_sets.waves) / risk_sets.sums.weights,

@@ -240,14 +240,19 @@ def residuals_by_wave(request: UnderHazards, waves_at_events: np.ndarray, rows: 
     return np.array(by_wave)
 
 
+def residuals_of(request: UnderHazards, waves_at_events: np.ndarray, means: np.ndarray, rows: Rows) -> Residuals:
+    by_wave = residuals_by_wave(request, waves_at_events, rows)
+    strata = spells_on_grid(rows).stratum
+    return Residuals(matrix_of(rows), rows.y, weights_of(request, rows), 1, strata, by_wave, means)
+
+
 @handles(SumResiduals)
 def sum_residuals(request: SumResiduals, rows: Rows) -> ScoreProducts:
     """Send the middle of a sandwich, and how many patients each line rests on."""
     X = matrix_of(rows)
     weights = weights_of(request, rows)
     hazard_ratios = np.exp(log_hazard_ratios(request.coef, rows))
-    by_wave = residuals_by_wave(request, request.waves_at_events, rows)
-    residuals = Residuals(X, rows.y, weights, 1, spells_on_grid(rows).stratum, by_wave, request.means)
+    residuals = residuals_of(request, request.waves_at_events, request.means, rows)
     concentration = np.zeros((2, len(request.directions)))
     if request.directions.size:
         copies = rows.frequency_weights if request.weight_unit is None else np.ones(len(rows.y))

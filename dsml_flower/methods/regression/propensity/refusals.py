@@ -2,6 +2,7 @@
 
 from dsml_flower.methods.regression.levels.columns import holds_zero_and_one
 from dsml_flower.methods.regression.settings import RegressionSettings
+from dsml_flower.methods.regression.terms import reference_keys
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, printable, quoted
 from dsml_flower.tables.feature import Feature
@@ -70,6 +71,18 @@ def treatment_in(schema: Schema) -> Treatment:
         f"Which of {listed([first, second])} in {quoted(feature.name)} are the treated? List the controls' level "
         f"first, as in {say_so}."
     )
+
+
+def with_controls_as_reference(reference: dict[str, str], schema: Schema) -> dict[str, str]:
+    """Set the treated against the controls, whichever comes first in the alphabet, unless ⟦reference⟧ chooses."""
+    if schema.options.propensity is None:
+        return reference
+    treatment = treatment_in(schema)
+    feature = schema.design.feature(treatment.column)
+    is_chosen = not set(map(column_key, reference)).isdisjoint(reference_keys(feature))
+    if is_chosen or feature.levels is None or feature.slots[0] == treatment.control:
+        return reference
+    return reference | {treatment.column: treatment.control}
 
 
 def _require_two_levels(feature: Feature, say_so: str) -> None:

@@ -15,6 +15,7 @@ from dsml_flower.tables.weighting import Treatment
 
 Errors = Literal["stacked", "robust"]  # The first allow for the estimated score, and the second take it as known.
 
+_WHOLE_FROM = 1000  # A larger mean has no decimals, and no exponent.
 _WHOM = {
     "ate": "all patients",
     "att": "the treated patients",
@@ -154,5 +155,11 @@ class PropensitySection(Section, name="regression.Propensity"):
 def _cells(comparison: Comparison | None, is_share: bool) -> list[str]:
     if comparison is None:
         return ["withheld", "", ""]
-    means = [f"{mean:.1%}" if is_share else significant(mean) for mean in (comparison.control, comparison.treated)]
+    means = [_mean_in_words(mean, is_share) for mean in (comparison.control, comparison.treated)]
     return [*means, "" if comparison.difference is None else f"{comparison.difference:z.2f}"]
+
+
+def _mean_in_words(mean: float, is_share: bool) -> str:
+    if is_share:
+        return f"{mean:.1%}"
+    return f"{mean:,.0f}" if abs(mean) >= _WHOLE_FROM else significant(mean)

@@ -5,8 +5,12 @@ derives its rows' weights from them.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from dsml_flower.methods.regression.fitting import solve
 from dsml_flower.methods.regression.levels.counting import min_cell_of
@@ -29,6 +33,7 @@ from dsml_flower.methods.regression.propensity.verdicts import (
     verdicts_on_the_weights,
 )
 from dsml_flower.methods.regression.propensity.weighed import Weighed
+from dsml_flower.methods.regression.report.contents import Coefficient
 from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import RunError
@@ -38,12 +43,50 @@ from dsml_flower.tables.weighting import WEIGHTS, Weighting
 
 _MAX_TRIPS = 50  # A score that needs more is separated.
 
+Result = TypeVar("Result")
 
-def weigh(sites: Federation, of_the_model: FitSettings | None = None) -> Weighed:
-    """Fit the score, judge its weights, and compare the groups. Stop if they do not overlap.
 
-    `of_the_model` are the settings of the regression that is to be weighted, if there is one.
+class _Score(NamedTuple):
+    recipe: Weighting
+    coefficients: list[Coefficient]
+    group_sizes: np.ndarray
+
+
+def weigh(
+    sites: Federation, analyse: Callable[[Federation], Result], of_the_model: FitSettings | None = None
+) -> tuple[Weighed, Result]:
+    """Fit the score, judge its weights, and analyse the weighted rows. Stop if the groups do not overlap.
+
+    `analyse` gets the sites with a column of sampling weights, which their schema's options name. `of_the_model` are
+    the settings of the regression that it fits, if it fits one.
     """
+    recipe, coefficients, group_sizes = _fitted_score(sites, of_the_model)
+    scored = sites.with_header(weighting=recipe).under(recipe.score_schema())
+    usual_log_odds = math.log(group_sizes[TREATED] / group_sizes[CONTROL])
+    spread = scored.evidence(SpreadScores(low=usual_log_odds - overlap.NEAR, high=usual_log_odds + overlap.NEAR))
+    min_cell = min_cell_of(sites)
+    beyond_overlap = overlap.share_beyond_overlap(spread, recipe, min_cell)
+
+    weighted = recipe.weighted(sites.schema, _feature_of_weights(spread, sites.rows, recipe.base_weight_unit))
+    has_site_intercepts = of_the_model is not None and of_the_model.site_intercepts
+    within_sites = has_site_intercepts or sites.schema.is_stratified_by_site
+    verdicts = verdicts_on_the_weights(scored, weighted, spread.weight_products, within_sites)
+    comparing = partial(balance_of, spread=spread, estimand=recipe.estimand)
+    *_, balance, result = scored.together([*verdicts, (balance_schema(scored.schema), comparing), (weighted, analyse)])
+
+    ignores_site = not (recipe.score.has_site or within_sites)
+    diagnostics = Diagnostics(
+        coefficients=coefficients,
+        groups=overlap.groups_of(spread, recipe),
+        overlap=overlap.histogram_of(spread, min_cell),
+        balance=balance,
+        beyond_overlap=beyond_overlap,
+        differs_by_site=ignores_site and overlap.differs_by_site(spread, len(sites.names)),
+    )
+    return Weighed(recipe, diagnostics), result
+
+
+def _fitted_score(sites: Federation, of_the_model: FitSettings | None) -> _Score:
     from dsml_flower.methods.regression.table import Table  # SciPy is slow to import.
 
     recipe = Weighting(study=sites.schema, treatment=treatment_in(sites.schema))
@@ -53,32 +96,8 @@ def weigh(sites: Federation, of_the_model: FitSettings | None = None) -> Weighed
     fitting = partial(_fit, settings=settings, recipe=recipe)
     counting = partial(judged_group_sizes, study=sites.schema)
     *_, group_sizes, solution = scoring.together([*verdicts, (scoring.schema, counting), (scoring.schema, fitting)])
-
-    recipe = replace(recipe, coef=tuple(solution.coef[0].tolist()))
-    scored = scoring.with_header(weighting=recipe)
-    usual_log_odds = math.log(group_sizes[TREATED] / group_sizes[CONTROL])
-    spread = scored.evidence(SpreadScores(low=usual_log_odds - overlap.NEAR, high=usual_log_odds + overlap.NEAR))
-    min_cell = min_cell_of(sites)
-    beyond_overlap = overlap.share_beyond_overlap(spread, recipe, min_cell)
-
-    weights = _feature_of_weights(spread, sites.rows, recipe.base_weight_unit)
-    has_site_intercepts = of_the_model is not None and of_the_model.site_intercepts
-    within_sites = has_site_intercepts or sites.schema.is_stratified_by_site
-    weighted_schema = recipe.weighted(sites.schema, weights)
-    verdicts = verdicts_on_the_weights(scored, weighted_schema, spread.weight_products, within_sites)
-    comparing = partial(balance_of, spread=spread, estimand=recipe.estimand)
-    *_, balance = scored.together([*verdicts, (balance_schema(scored.schema), comparing)])
-
-    ignores_site = not (recipe.score.has_site or within_sites)
-    diagnostics = Diagnostics(
-        coefficients=Table(solution, settings).estimates(None, {}).coefficients,
-        groups=overlap.groups_of(spread, recipe),
-        overlap=overlap.histogram_of(spread, min_cell),
-        balance=balance,
-        beyond_overlap=beyond_overlap,
-        differs_by_site=ignores_site and overlap.differs_by_site(spread, len(sites.names)),
-    )
-    return Weighed(recipe, weights, diagnostics)
+    coefficients = Table(solution, settings).estimates(None, {}).coefficients
+    return _Score(replace(recipe, coef=tuple(solution.coef[0].tolist())), coefficients, group_sizes)
 
 
 def _settings_of_the_score(sites: Federation, recipe: Weighting, of_the_model: FitSettings | None) -> FitSettings:

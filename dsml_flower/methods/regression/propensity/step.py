@@ -16,6 +16,11 @@ from dsml_flower.support.notices import Notice
 from dsml_flower.tables.options import ColumnOptions
 
 _CRUDE = "The unadjusted figures are of each term alone, without the propensity weights."
+_BY_SITE = (
+    "Each site's own estimates have the weights of the shared score, which balance the groups over all sites and not "
+    "within each. Their errors take those weights as known."
+)
+_INTERCEPTS = "The errors of the sites' own intercepts take the propensity weights as known."
 
 
 class ReportPropensity(Step):
@@ -44,4 +49,8 @@ def _addition(weighed: Weighed, solved: Solved) -> Addition:
     addition = Addition(sections=[weighed.section], notes=[*weighed.notes], warnings=[*weighed.warnings])
     if solved.unadjusted:
         addition.notes.append(Notice.general(_CRUDE))
+    if solved.by_site:
+        addition.notes.append(Notice.general(_BY_SITE))
+    if solved.intercepts is not None and solved.intercepts.shown:
+        addition.notes.append(Notice.general(_INTERCEPTS))
     return addition

@@ -1,14 +1,12 @@
-"""A fitted propensity score: the way to the weighted rows, and what the report says of them."""
+"""A fitted propensity score: its recipe, and what the report says of its weights."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dsml_flower.methods.regression.propensity.contents import MAX_DIFFERENCE, Diagnostics
 from dsml_flower.methods.regression.propensity.section import Errors, PropensitySection
-from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, quoted
-from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.weighting import Treatment, Weighting
 
 _MANY_BEYOND = 0.01  # of the estimand's patients
@@ -18,14 +16,9 @@ _FEW_EFFECTIVE = 0.1  # of a group's patients
 @dataclass(frozen=True)
 class Weighed:
     recipe: Weighting
-    weights: Feature
     diagnostics: Diagnostics
     errors: Errors | None = None  # of the weighted model, if there is one
     imputations: int = 1  # over which the diagnostics are averaged
-
-    def weighted(self, sites: Federation) -> Federation:
-        """Return the sites with a column of sampling weights, which their schema's options name."""
-        return sites.with_header(weighting=self.recipe).under(self.recipe.weighted(sites.schema, self.weights))
 
     @property
     def treatment(self) -> Treatment:

@@ -26,15 +26,15 @@ by_glm <- function(formula, family) {
     c(beta[["treated"]], means[2] - means[1])
   }
 }
-# The log hazard ratio, and the difference of the risks by day 400.
-by_cox <- function(w) {
-  beta <- coxph.fit(cbind(as.numeric(a)), Surv(cohort$days, cohort$event), factor(cohort$site), NULL, NULL,
+# The log hazard ratio, and the difference of the risks by day 400. Each stratum has its own baseline hazard.
+by_cox <- function(strata) function(w) {
+  same_stratum <- outer(strata, strata, "==")
+  beta <- coxph.fit(cbind(as.numeric(a)), Surv(cohort$days, cohort$event), factor(strata), NULL, NULL,
                     coxph.control(eps = 1e-11, toler.chol = 1e-13), w, "efron", NULL, resid = FALSE)$coefficients
-  at_risk <- (outer(cohort$days, cohort$days, "<=") & same_site) %*% (w * exp(beta * a))
-  hazard <- same_site %*% (w * cohort$event * (cohort$days <= 400) / at_risk)
+  at_risk <- (outer(cohort$days, cohort$days, "<=") & same_stratum) %*% (w * exp(beta * a))
+  hazard <- same_stratum %*% (w * cohort$event * (cohort$days <= 400) / at_risk)
   c(beta, weighted.mean(exp(-hazard) - exp(-hazard * exp(beta)), w))
 }
-same_site <- outer(cohort$site, cohort$site, "==")
 
 stacked <- function(fit, estimand = "ate", formula = score, base = rep(1, nrow(cohort)), units = seq_along(a)) {
   Z <- model.matrix(formula, cohort)
@@ -49,8 +49,9 @@ answers <- list(
   "binomial ato" = stacked(by_glm(died ~ treated * sex + age, quasibinomial()), "ato"),
   "binomial by site" = stacked(by_glm(died ~ treated + age + site, quasibinomial()), "att", update(score, ~ . + site)),
   "poisson survey" = stacked(by_glm(falls ~ treated, quasipoisson()), base = cohort$w, units = cohort$patient),
-  "cox ate" = stacked(by_cox),
-  "cox by site" = stacked(by_cox, "ato", treated ~ splines::ns(age, knots = 60, Boundary.knots = c(45, 75)) + sex * stage + site)
+  "cox ate" = stacked(by_cox(cohort$site)),
+  "cox shared" = stacked(by_cox(rep(1, nrow(cohort)))),
+  "cox by site" = stacked(by_cox(cohort$site), "ato", treated ~ splines::ns(age, knots = 60, Boundary.knots = c(45, 75)) + sex * stage + site)
 )
 
 cohort$ipw <- weights_of(model.matrix(score, cohort), rep(1, nrow(cohort)), "ate")

@@ -55,20 +55,22 @@ class SumHazardSlopes(Weighted, SumsRequest[HazardSlopes], name="effect_risks.Su
         return {"slopes": (n_times, len(levels_to_set(effect_feature(schema))), n_strata)}
 
 
-class StandardiseRisks(UnderHazards, SumsRequest[StandardisedSums], name="effect_risks.StandardiseRisks"):
+class StandardisingRisks(UnderHazards):
     """Under a shared baseline. The waves are the smooth ones of `means`, and then one for each time.
 
     A time's wave is what an event adds to the cumulative baseline hazard by then. The gradients of the reply hold that
     baseline fixed.
     """
 
-    doing = "standardising over the patients"
-
     cumulative: np.ndarray  # (strata, times)
     slopes: np.ndarray  # the total of `HazardSlopes`
     waves_at_events: np.ndarray  # as in `SumResiduals`
     means: np.ndarray
     sandwich: bool
+
+
+class StandardiseRisks(StandardisingRisks, SumsRequest[StandardisedSums], name="effect_risks.StandardiseRisks"):
+    doing = "standardising over the patients"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return shapes_of_sums(schema, self.cumulative.shape[1], schema.design.width)

@@ -92,7 +92,7 @@ def _under_a_shared_baseline(
         sandwich=solved.solution.has_sandwich,
         **risk_sets.request_fields(waves),
     )
-    sums = sites.total(request)
+    sums = total_for(solved.settings, sites, request)
     through_baseline = slopes @ _baseline_gradients(risk_sets, by_event, columns.means)
     return replace(sums, gradients=sums.gradients + through_baseline)
 

@@ -15,6 +15,7 @@ from dsml_flower.methods.regression.effects.survival.messages import (
     StandardisedAtSites,
     StandardiseRisks,
     StandardisingAtSites,
+    StandardisingRisks,
     SumHazardSlopes,
 )
 from dsml_flower.methods.regression.effects.units import outer_products, with_ones
@@ -135,9 +136,15 @@ def sum_hazard_slopes(request: SumHazardSlopes, rows: Rows) -> HazardSlopes:
     return HazardSlopes(rows=len(rows.y), slopes=slopes)
 
 
-@handles(StandardiseRisks)
-def standardise_risks(request: StandardiseRisks, rows: Rows) -> StandardisedSums:
-    """Send the sums. A unit's part has its share of the baseline's error, which is its martingale residual."""
+class SharedRisks(NamedTuple):
+    risks: np.ndarray  # These three are as `_sums` takes them.
+    errors: np.ndarray
+    scores: Scores
+    gradients: np.ndarray
+
+
+def shared_risks(request: StandardisingRisks, rows: Rows) -> SharedRisks:
+    """Return the risks. A row's share of the baseline's error is its martingale residual."""
     weights = rows.weights / (request.weight_unit or 1)
     strata = strata_of(rows.training, rows.schema)
     risks = []
@@ -149,6 +156,10 @@ def standardise_risks(request: StandardiseRisks, rows: Rows) -> StandardisedSums
     smooth, by_time = np.vsplit(residuals_by_wave(request, request.waves_at_events, rows), [-len(request.slopes)])
     errors = -request.slopes[:, :, strata] * by_time[:, None]
     scores = Residuals(matrix_of(rows), rows.y, rows.weights, 1, strata, smooth, request.means).scores(request.coef)
-    return StandardisedSums(
-        gradients=np.stack(gradients, axis=1), **_sums(request, rows, np.stack(risks, axis=1), errors, scores)
-    )
+    return SharedRisks(np.stack(risks, axis=1), errors, scores, np.stack(gradients, axis=1))
+
+
+@handles(StandardiseRisks)
+def standardise_risks(request: StandardiseRisks, rows: Rows) -> StandardisedSums:
+    risks, errors, scores, gradients = shared_risks(request, rows)
+    return StandardisedSums(gradients=gradients, **_sums(request, rows, risks, errors, scores))

@@ -10,7 +10,8 @@ import numpy as np
 
 from dsml_flower.methods.regression.effects.column import effect_feature, levels_to_set
 from dsml_flower.methods.regression.effects.messages import Standardising
-from dsml_flower.methods.regression.effects.survival.messages import StandardisingAtSites
+from dsml_flower.methods.regression.effects.survival.messages import StandardisingAtSites, StandardisingRisks
+from dsml_flower.methods.regression.hazards.messages import UnderHazards
 from dsml_flower.methods.regression.messages import Weighted, parameter_count
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Body, Sums, SumsRequest
@@ -75,3 +76,24 @@ class StackRisks(Stacking, StandardisingAtSites, SumsRequest[StackedSums], name=
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return self.shapes_for(len(self.step_of_times), n_means(schema) + schema.design.width)
+
+
+class StackResiduals(Stacking, UnderHazards, SumsRequest[StackedSums], name="stacking.StackResiduals"):
+    """The totals are the gradient under a shared baseline hazard. The fields are those of `SumResiduals`."""
+
+    doing = "summing over patients, for the robust errors"
+
+    means: np.ndarray
+    waves_at_events: np.ndarray
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return self.shapes_for(1, schema.design.width)
+
+
+class StackSharedRisks(Stacking, StandardisingRisks, SumsRequest[StackedSums], name="stacking.StackSharedRisks"):
+    """The totals are those of `StandardiseRisks`, and then that gradient."""
+
+    doing = "standardising over the patients"
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return self.shapes_for(self.cumulative.shape[1], n_means(schema) + schema.design.width)

@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.methods.regression.effects.messages import Standardise
-from dsml_flower.methods.regression.effects.survival.messages import StandardiseAtSites
+from dsml_flower.methods.regression.effects.survival.messages import StandardiseAtSites, StandardiseRisks
+from dsml_flower.methods.regression.hazards.messages import SumResiduals
 from dsml_flower.methods.regression.messages import FitSettings, SumPatients
 from dsml_flower.methods.regression.propensity.stacking.messages import (
     StackedSums,
     StackGradients,
     StackMeans,
+    StackResiduals,
     StackRisks,
+    StackSharedRisks,
     n_means,
 )
 from dsml_flower.protocol.messages import SumsRequest
@@ -34,7 +37,7 @@ def total_for(settings: FitSettings, sites: Federation, request: SumsRequest[Any
     jobs = [(sites.schema, lambda job: job.total(request)), (sites.schema, lambda job: job.total(stacking))]
     total, stacked = sites.together(jobs)
     products = _products_with_the_score(stacked)
-    if isinstance(request, SumPatients):
+    if isinstance(request, SumPatients | SumResiduals):
         return replace(total, score_products=products[0])
     of_means = products[:, : n_means(sites.schema)]
     with_means, with_gradients = np.split(of_means, [n_means(sites.schema)], axis=2)
@@ -53,6 +56,11 @@ def _stacking_for(request: SumsRequest[Any], sites: Federation) -> SumsRequest[S
         return StackMeans(**vars(request), n_score_parameters=size)
     if isinstance(request, StandardiseAtSites):
         return StackRisks(**vars(request), n_score_parameters=size)
+    if isinstance(request, SumResiduals):
+        fields = {name: value for name, value in vars(request).items() if name != "directions"}
+        return StackResiduals(**fields, n_score_parameters=size)
+    if isinstance(request, StandardiseRisks):
+        return StackSharedRisks(**vars(request), n_score_parameters=size)
     return None
 
 

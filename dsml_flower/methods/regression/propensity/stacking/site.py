@@ -10,15 +10,18 @@ import numpy as np
 
 from dsml_flower.families.likelihoods.base import Likelihood
 from dsml_flower.methods.regression.effects.site import predicted_rows
-from dsml_flower.methods.regression.effects.survival.site import risks_at_site
+from dsml_flower.methods.regression.effects.survival.site import risks_at_site, shared_risks
 from dsml_flower.methods.regression.effects.units import Units, with_ones
+from dsml_flower.methods.regression.hazards.site import residuals_of, weights_of
 from dsml_flower.methods.regression.own_rows.site import likelihood_of
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.propensity.stacking.messages import (
     StackedSums,
     StackGradients,
     StackMeans,
+    StackResiduals,
     StackRisks,
+    StackSharedRisks,
 )
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
@@ -46,6 +49,21 @@ def stack_risks(request: StackRisks, rows: Rows) -> StackedSums:
     gradients = _gradients(likelihood, request.coef, profiled=True)
     by_time = with_ones(at_site.risks + at_site.errors)
     return _stacked(rows, likelihood.weights, (np.vstack([by_row, gradients]) for by_row in by_time))
+
+
+@handles(StackResiduals)
+def stack_residuals(request: StackResiduals, rows: Rows) -> StackedSums:
+    residuals = residuals_of(request, request.waves_at_events, request.means, rows)
+    gradients = residuals.scores(request.coef)(np.arange(len(rows.y))).T
+    return _stacked(rows, residuals.weights, [gradients])
+
+
+@handles(StackSharedRisks)
+def stack_shared_risks(request: StackSharedRisks, rows: Rows) -> StackedSums:
+    shared = shared_risks(request, rows)
+    gradients = shared.scores(np.arange(len(rows.y))).T
+    by_time = with_ones(shared.risks + shared.errors)
+    return _stacked(rows, weights_of(request, rows), (np.vstack([by_row, gradients]) for by_row in by_time))
 
 
 def _gradients(likelihood: Likelihood, coef: np.ndarray, profiled: bool) -> np.ndarray:
