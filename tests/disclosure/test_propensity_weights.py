@@ -117,6 +117,7 @@ def test_every_message_is_announced_and_gives_no_figure_of_the_marked_patient(tm
     series = [
         Study("gaussian", "cd4 ~ hiv", score | {"unadjusted": True}),
         Study("cox", "died ~ hiv + cd4", score | {"estimand": "ato", "time": "days", "times": [400]}),
+        Study("cox", "died ~ hiv + cd4", score | {"time": "days", "times": [400], "baseline": "shared"}),
     ]
     announced, asked, unannounced = [], set(), set()
     run_on_grid = simulate.run_on_grid

@@ -42,6 +42,11 @@ def test_only_a_regression_is_weighted():
         simulate(OneShotSGD(), TABLE, formula="died ~ treated", propensity=SCORE, site_column="site")
 
 
+def test_a_score_makes_a_regression_the_default_and_asks_for_its_formula():
+    with pytest.raises(InputError, match='as in "died ~ treated"'):
+        simulate(TABLE, label="died", propensity=SCORE, site_column="site")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("treatments", "words"),

@@ -27,6 +27,13 @@ CASES = {
     "cox by site": ("event ~ treated", COX | {"times": [400], "estimand": "ato", "propensity": SPLINE}),
 }
 QUICK = ("binomial ato",)
+UNMASKED = {"policy": None, "masked": None}
+
+
+def difference_in(run):
+    """Return the standardised difference and its standard error."""
+    difference = next(effect for effect in run.report["effects"] if effect["measure"] == "difference")
+    return difference["estimate"], (difference["ci_high"] - difference["ci_low"]) / (2 * 1.959964)
 
 
 @pytest.mark.parametrize(
@@ -40,15 +47,14 @@ def test_estimates_and_stacked_errors_are_those_of_r(name):
     run = weighted_fit(table, formula, effect="treated", **settings)
 
     line = line_of(run)
-    difference = next(effect for effect in run.report["effects"] if effect["measure"] == "difference")
-    error_of_difference = (difference["ci_high"] - difference["ci_low"]) / (2 * 1.959964)
+    difference, error_of_difference = difference_in(run)
     estimates, errors = ANSWERS[name]["estimates"], np.array(ANSWERS[name]["errors"])
     if "group" in settings:  # Liang and Zeger's factor for 140 patients, 280 rows and 2 parameters
         errors = errors * np.sqrt(140 / 139 * 279 / 278)
-    on_a_grid = "time" in settings  # A risk by some time is interpolated between round times.
+    on_a_grid = "time" in settings  # Under the policy, day 400 lies within a step, and its risk is interpolated.
     assert line["estimate"] == pytest.approx(estimates[0], abs=1e-8)
     assert line["std_error"] == pytest.approx(errors[0], rel=1e-5)
-    assert difference["estimate"] == pytest.approx(estimates[1], rel=0.02 if on_a_grid else 1e-7)
+    assert difference == pytest.approx(estimates[1], rel=0.02 if on_a_grid else 1e-7)
     assert error_of_difference == pytest.approx(errors[1], rel=0.02 if on_a_grid else 1e-5)
     assert run.report["propensity"]["errors"] == "stacked"
 
@@ -63,15 +69,53 @@ def test_robust_errors_by_name_are_svyglms_and_the_unadjusted_line_is_unweighted
     assert [age["estimate"], age["std_error"]] == pytest.approx(ANSWERS["score"], rel=1e-5)
     assert run.report["propensity"]["errors"] == "robust"
     assert line.get("within_sites") is None
+    assert run.report["trips"] <= 13
 
 
 @pytest.mark.slow
-def test_robust_errors_by_name_are_coxphs_and_a_shared_baseline_has_no_others():
+def test_robust_errors_by_name_are_coxphs():
     line = line_of(weighted_fit(confounded(), "event ~ treated", se="robust", **COX))
-    shared = weighted_fit(confounded(), "event ~ treated", baseline="shared", unadjusted=True, **COX)
 
     assert [line["estimate"], line["std_error"]] == pytest.approx(ANSWERS["robust"]["cox"], rel=1e-6)
-    assert shared.report["propensity"]["errors"] == "robust"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "settings", "tolerance"),
+    [
+        ("cox ate", UNMASKED, 1e-6),
+        ("cox shared", UNMASKED | {"baseline": "shared"}, 0.003),
+        ("cox shared", {"baseline": "shared", "unadjusted": True}, 0.02),
+    ],
+)
+def test_only_the_grid_keeps_a_weighted_risk_from_rs_under_either_baseline(name, settings, tolerance):
+    run = weighted_fit(confounded(), "event ~ treated", effect="treated", times=[400], **COX, **settings)
+
+    line = line_of(run)
+    difference, error_of_difference = difference_in(run)
+    assert [line["estimate"], difference] == pytest.approx(ANSWERS[name]["estimates"], rel=tolerance)
+    assert [line["std_error"], error_of_difference] == pytest.approx(ANSWERS[name]["errors"], rel=tolerance)
+    assert run.report["propensity"]["errors"] == "stacked"
+
+
+@pytest.mark.slow
+def test_the_treated_are_set_against_the_controls_unless_a_reference_is_chosen():
+    named = confounded().assign(treated=lambda rows: rows["treated"].map({0: "placebo", 1: "aspirin"}))
+
+    run = weighted_fit(named, "sbp ~ treated", family="gaussian", effect="treated", **UNMASKED)
+    turned = weighted_fit(named, "sbp ~ treated", family="gaussian", reference={"treated": "aspirin"}, **UNMASKED)
+
+    estimates = [line_of(run, "treated=aspirin")["estimate"], difference_in(run)[0]]
+    assert estimates == pytest.approx(ANSWERS["gaussian ate"]["estimates"])
+    assert line_of(turned, "treated=placebo")["estimate"] == pytest.approx(-estimates[0])
+
+
+@pytest.mark.slow
+def test_notes_say_that_the_sites_own_figures_take_the_weights_as_known():
+    run = weighted_fit(confounded(), "died ~ treated", by_site=True, site_intercepts=True, **UNMASKED)
+
+    assert "own estimates have the weights of the shared score" in str(run)
+    assert "own intercepts take the propensity weights as known" in str(run)
 
 
 @pytest.mark.slow
