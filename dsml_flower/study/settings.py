@@ -167,7 +167,7 @@ class Study(
         """The strategy that was named, or else the default for the study's model."""
         if self.strategy is not None:
             return self.strategy
-        is_a_regression = self.formula or self.family or self.impute is not None
+        is_a_regression = self.formula or self.family or self.propensity or self.impute is not None
         return catalogue.DEFAULT_FOR_FORMULAS if is_a_regression else catalogue.DEFAULT_FOR_CLASSES
 
     @property

@@ -169,7 +169,7 @@ def _useless_to_the_family(name: str | None) -> Iterator[str]:
 
 
 def _useless_to_the_method(settings: Settings) -> Iterator[str]:
-    is_a_regression = any(settings.get(name) for name in ("formula", "family", "impute"))
+    is_a_regression = any(settings.get(name) for name in ("formula", "family", "impute", "propensity"))
     default = catalogue.DEFAULT_FOR_FORMULAS if is_a_regression else catalogue.DEFAULT_FOR_CLASSES
     taken_by_it = catalogue.entry_named(settings.get("strategy") or default).settings
     yield from (name for name in names_in("method") if name not in ("strategy", *taken_by_it))

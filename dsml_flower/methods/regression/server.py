@@ -47,7 +47,7 @@ from dsml_flower.methods.regression.messages import (
 )
 from dsml_flower.methods.regression.mixed.messages import replies_of_mixed_models
 from dsml_flower.methods.regression.problem import LOCAL_C
-from dsml_flower.methods.regression.propensity.refusals import require_suited_regression
+from dsml_flower.methods.regression.propensity.refusals import require_suited_regression, with_controls_as_reference
 from dsml_flower.methods.regression.propensity.solving import solve_weighted
 from dsml_flower.methods.regression.random_effects.messages import EffectTerms, SiteEffects
 from dsml_flower.methods.regression.random_effects.refusals import SAMPLING_WEIGHTS, require_suited_to_random_terms
@@ -238,6 +238,7 @@ class Regression(RegressionSettings, StandardMethod):
         if self.l1 is not None and functions_of(sites.schema) > 1:
             raise InputError("⟦l1⟧ is for two classes. Name the cases with ⟦positive⟧, or use ⟦C⟧.")
         reference = {name: str(level) for name, level in (self.reference or {}).items()}
+        reference = with_controls_as_reference(reference, sites.schema)
         weights = self._examine_weights(sites)
         robust = self._wants_robust_errors(sites, weights, reference)
         return FitSettings(
