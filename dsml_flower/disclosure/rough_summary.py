@@ -22,10 +22,11 @@ class NoFewGaps(Rule):
     setting = "min-group-rows"
     promise = "A site does not tell whether none or fewer than this many patients lack a value, or have one."
 
-    def for_own_rules(self, summary: Summary, table: Table, policy: Policy) -> Summary:
+    def for_own_rules(self, summary: Summary, table: Table, options: ColumnOptions, policy: Policy) -> Summary:
         """Return the first reply of a site that has its own rules.
 
         A few gaps are told as none, and so count as values at the site's mean. A few values are not described.
+        If the study fills gaps with means, it learns whether the whole file has any, which rests on no chosen row.
         """
         columns = []
         for column, cells in zip(summary.columns, table.columns.values(), strict=True):
@@ -35,7 +36,8 @@ class NoFewGaps(Rule):
             elif table.patients(~gaps) < policy.min_group_rows:
                 columns.append(_as_in_the_file(column.name, table))
             elif table.patients(gaps) < policy.min_group_rows:
-                columns.append(replace(column, present=table.n_rows))
+                may_have_gaps = options.takes_stand_ins and column.name in table.gaps_in_file
+                columns.append(replace(column, present=table.n_rows, may_have_gaps=may_have_gaps))
             else:
                 columns.append(column)
         return replace(summary, columns=tuple(columns))

@@ -94,7 +94,7 @@ class Session:
         knots = knots_of(sites, splines_of(sites.schema))  # They are those of all rows, and use no outcome.
         for key, agreement in state.agreements.items():
             schema = in_fold(key, partial(specified, agreement.settled(), knots))
-            state.schemas[key] = with_filling_noted(schema, agreement.observed) if preparation.fits_a_model else schema
+            state.schemas[key] = with_filling_noted(schema, agreement) if preparation.fits_a_model else schema
 
         if preparation.fits_a_model and state.pool is not None and self.header.options.formula:
             counting = partial(count_terms, needs=self._needs, pool=state.pool)

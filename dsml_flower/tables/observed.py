@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.formula.specification import formulas_of
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
@@ -23,12 +24,13 @@ def scaled_by_observed_values(schema: Schema, observed: Mapping[str, float]) -> 
     return replace(schema, design=replace(schema.design, features=tuple(features)))
 
 
-def with_filling_noted(schema: Schema, observed: Mapping[str, float]) -> Schema:
-    """Return the schema, which says if a mean or a level will stand in for a missing value of its model."""
+def with_filling_noted(schema: Schema, agreement: Agreement) -> Schema:
+    """Return the schema, which says if a mean or a level may stand in for a missing value of its model."""
     options = schema.options
-    if options.complete_cases or options.impute is not None or not schema.exact:
+    if not options.takes_stand_ins or not schema.exact:
         return schema
     used = [feature.name for feature in schema.design.predictors]
     used += [*options.variables(), *(factor.feature for term in formulas_of(schema).terms() for factor in term)]
-    incomplete = {column_key(name) for name, share in observed.items() if share < 1}
+    with_told_gaps = [name for name, share in agreement.observed.items() if share < 1]
+    incomplete = set(map(column_key, [*with_told_gaps, *agreement.may_have_gaps]))
     return replace(schema, fills_gaps=not incomplete.isdisjoint(map(column_key, used)))

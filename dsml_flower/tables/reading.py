@@ -37,7 +37,7 @@ from dsml_flower.tables.patients.grouping import (
     without_patient_column,
 )
 from dsml_flower.tables.patients.settings import PatientSettings
-from dsml_flower.tables.patients.whole_file import blank_text_among_numbers, kinds_in_file
+from dsml_flower.tables.patients.whole_file import blank_text_among_numbers, gaps_in_file, kinds_in_file
 from dsml_flower.tables.read.label_column import take_labels
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.rows.chosen_rows import ForASite, RowChoice
@@ -196,6 +196,7 @@ def _typed(
         if sheet.choice is not None:
             origin = replace(table.origin, kinds_in_file=kinds_in_file(table, options))
             table = replace(table, origin=origin, findings=findings_of_the_file(table.findings, sheet))
+            table = replace(table, gaps_in_file=gaps_in_file(table, options))
         if not problems:
             table = _analysed_rows(table, sheet, marks)
     except InputError as problem:

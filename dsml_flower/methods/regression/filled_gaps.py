@@ -12,7 +12,7 @@ from dsml_flower.tables.schema import Schema
 
 _WAYS_OUT = "use ⟦impute=20⟧, or leave out the incomplete rows with ⟦complete_cases=True⟧"
 NO_INTERVALS = Notice.general(
-    f"The estimates have no intervals or p-values, since stand-ins filled the missing values. For those, {_WAYS_OUT}."
+    f"The estimates have no intervals or p-values, since a stand-in fills any missing value. For those, {_WAYS_OUT}."
 )
 
 

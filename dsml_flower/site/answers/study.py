@@ -110,7 +110,7 @@ def _summary_of(table: Table, rows: Rows) -> Summary:
     """Summarise a table, without small counts of gaps, of faults or of rows that were left out."""
     options = rows.header.options
     policy = rows.site.policy
-    summary = NO_FEW_GAPS.for_own_rules(summarise(table, options), table, policy)
+    summary = NO_FEW_GAPS.for_own_rules(summarise(table, options), table, options, policy)
     origin = FAULTS_OF_THE_FILE.with_few_matches_as_none(summary.origin)
     return replace(summary, origin=NO_SMALL_STEPS.withheld(origin, options, policy))
 

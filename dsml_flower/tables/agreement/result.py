@@ -18,6 +18,7 @@ class Agreement:
     advice: list[Notice] = field(default_factory=list)  # warnings that are not about the data
     class_counts: dict[str, dict[str, int | None]] = field(default_factory=dict)  # by site; None is withheld
     observed: dict[str, float] = field(default_factory=dict)  # by column, the share of rows that have a value
+    may_have_gaps: set[str] = field(default_factory=set)  # the columns of which a site may have told a few as none
 
     def add_problem(self, text: str, *, column: str | None = None, code: str = "") -> None:
         """Add a problem. It ends the study, so no site is sent it, and its sites need not be known."""

@@ -37,6 +37,7 @@ class ColumnSummary:
     codes: Annotated[Counts, Field(max_length=MAX_CODES)] | None = None  # of a column of a few small whole numbers
     rare_codes: bool = False  # its policy withheld some of them
     zero_or_one: bool = False  # in a description, which then counts its ones
+    may_have_gaps: bool = False  # Some row of the whole file may lack it, so `present` may hide a few gaps.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +198,7 @@ def _column_names_only(column: ColumnSummary, n_rows: int) -> ColumnSummary:
         present=present,
         mean=None if column.mean is None else 0.0,
         squares=0.0,
+        may_have_gaps=False,
         levels=column.levels and dict.fromkeys(column.levels),
         codes=column.codes and dict.fromkeys(column.codes),
     )

@@ -49,6 +49,19 @@ def kinds_in_file(table: Table, options: ColumnOptions) -> dict[str, KindInFile]
     return kinds
 
 
+def gaps_in_file(table: Table, options: ColumnOptions) -> tuple[str, ...]:
+    """Return the columns that may have a missing value in some row of the whole file.
+
+    One that the study computes or changes always may, since the study could make one patient decide it.
+    """
+    computed = {name for name, variable in options.variables().items() if variable.source.op != "column"}
+    return tuple(
+        name
+        for name, column in table.columns.items()
+        if not column.complete or name in computed or changes_cells(options, name)
+    )
+
+
 def _kind_of(name: str, column: Column, options: ColumnOptions) -> KindInFile:
     """Return whether a column is empty, holds only zeros and ones, holds a few small codes, or is anything else.
 

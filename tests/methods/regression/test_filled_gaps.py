@@ -1,10 +1,12 @@
 """No interval or test comes from rows in which a mean or a level stands in for a missing value."""
 
+import numpy as np
 import pytest
 from kit.gaps import hospitals
 from kit.policies import MASKED_ON_TOTALS
 
 from dsml_flower import InputError, simulate
+from dsml_flower.clients import Policy
 from dsml_flower.strategies import Regression
 
 INFERRED = ("std_error", "ci_low", "ci_high", "p_value", "theta_std_error", "aic", "covariance", "within_sites")
@@ -48,6 +50,28 @@ def test_nothing_changes_if_no_gap_of_the_model_was_filled():
         simulate(Regression(), hospitals(), formula="died ~ age", complete_cases=choice) for choice in (False, True)
     )
     assert kept.report["coefficients"] == complete.report["coefficients"]
+
+
+def under_own_rules(n_gaps, **settings):
+    """Fit rows of which the first few lack `bmi`, at sites that tell a few gaps as none."""
+    sites = hospitals(with_gaps=False)
+    sites["a"].loc[: n_gaps - 1, "bmi"] = np.nan
+    sites["a"].loc[: n_gaps - 1, "age"] = 10
+    return simulate(Regression(), sites, formula="died ~ bmi", complete_cases=False, policy=Policy(), **settings)
+
+
+def test_a_few_gaps_that_a_site_does_not_count_leave_no_intervals():
+    assert inferred(under_own_rules(0).report)
+    assert inferred(under_own_rules(2).report) == set()
+
+
+@pytest.mark.parametrize(
+    ("n_gaps", "settings"),
+    [(2, {"where": "age > 20"}), (0, {"missing": ["bmi=99"]})],
+    ids=["the gaps are in other rows", "the code is in no cell"],
+)
+def test_intervals_do_not_tell_whether_chosen_patients_have_a_gap(n_gaps, settings):
+    assert inferred(under_own_rules(n_gaps, **settings).report) == set()
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def _records(report: Report, estimates: Estimates) -> Iterator[str]:
     if settings.get("where"):
         yield f"Records were eligible if {settings['where']}."
     complete_by_default = bool(settings.get("formula") or settings.get("family"))
-    if estimates.imputations:
+    if settings.get("impute"):
         for section in report.sections:
             if isinstance(section, MissingValuesSection | ChainsSection):
                 yield from section.methods_sentences(report)

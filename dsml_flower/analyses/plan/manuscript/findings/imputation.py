@@ -24,10 +24,10 @@ def missing_values(subject: Subject, section: MissingValuesSection) -> list[str]
     notes = []
     if section.is_rounded or not all(column.is_exact for column in section.columns):
         notes.append("A number is only a bound where the exact one could disclose a few patients.")
-    header = ["Variable", f"Patients with a missing value (n={section.patients:,})"]
+    header = ["Variable", f"{opening(section.units)} with a missing value (n={section.patients:,})"]
     table = Table(subject.captioned("Missing values, which were imputed"), header, rows, notes)
     reference = subject.exhibits.find(table) or subject.exhibits.supplement(table)
-    return [f"We imputed one value or more for {in_all} of the patients ({reference})."]
+    return [f"We imputed one value or more for {in_all} of the {section.units} ({reference})."]
 
 
 def _count(section: MissingValuesSection, patients: int, is_exact: bool) -> str:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from dsml_flower.report.blocks import Block, Sentences, Table, height
 from dsml_flower.report.contents import Report
+from dsml_flower.report.framing import Framing
 from dsml_flower.report.section import Section
 from dsml_flower.support.text import listed
 
@@ -26,11 +27,17 @@ class MissingValuesSection(Section, name="regression.MissingValues"):
     incomplete: int  # the patients who lack any value
     is_rounded: bool  # That number was rounded down.
     hides_sparse_gaps: bool
+    counts_rows: bool = False  # Rows come in groups, and no column is known to name the patient.
+
+    @property
+    def units(self) -> str:
+        return "rows" if self.counts_rows else "patients"
 
     def json(self) -> dict[str, Any]:
         return {
             "missing_values": {
                 "patients": self.patients,
+                "counts_rows": self.counts_rows,
                 "incomplete": None if self.is_rounded else self.incomplete,
                 "incomplete_at_least": self.incomplete,
                 "columns": [
@@ -49,8 +56,9 @@ class MissingValuesSection(Section, name="regression.MissingValues"):
         if not self.columns:
             return
         rows = [[column.column, self._count(column.patients, column.is_exact)] for column in self.columns]
-        rows.append(["any of these", self._count(self.incomplete, not self.is_rounded)])
-        yield Table(["column", "patients who lack it"], rows, "Missing values, which were imputed")
+        if len(self.columns) > 1:
+            rows.append(["any of these", self._count(self.incomplete, not self.is_rounded)])
+        yield Table(["column", f"{self.units} without a value"], rows, "Missing values, which were imputed")
 
     def summary(self, report: Report, verbose: bool, room: int) -> Iterable[Block]:
         blocks = list(self.blocks(report))
@@ -69,13 +77,18 @@ class MissingValuesSection(Section, name="regression.MissingValues"):
             )
         return sentences
 
+    def reframe(self, report: Report, framing: Framing) -> Framing:
+        """A flow of rows with "0 incomplete" would seem to deny this table."""
+        steps = tuple(step for step in framing.steps_shown_if_zero if step != "incomplete")
+        return framing._replace(steps_shown_if_zero=steps)
+
     def shared_with(self, site: str) -> Self:
         return self
 
     def _in_one_sentence(self) -> str:
         names = listed(column.column for column in self.columns)
         count = self._count(self.incomplete, not self.is_rounded)
-        return f"Values of {names} were missing, for {count} of the patients."
+        return f"Values of {names} were missing, for {count} of the {self.units}."
 
     def _count(self, patients: int, is_exact: bool) -> str:
         figures = f"{patients:,} ({patients / self.patients:.0%})"

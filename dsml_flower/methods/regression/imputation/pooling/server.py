@@ -12,7 +12,6 @@ from dsml_flower.methods.regression.imputation.chains.server import Chains, run_
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
 from dsml_flower.support.errors import RunError
-from dsml_flower.support.notices import Notice
 
 _IMPUTATIONS_IN_A_FOLD = 5  # Its model is only scored, and mean coefficients need far fewer than their errors do.
 _IMPUTATIONS_IN_A_REHEARSAL = 2
@@ -56,15 +55,14 @@ class Imputer(NamedTuple):
 def fit_copies(
     sites: Federation, fit_copy: Callable[[Federation], Copy], impute: Callable[[Federation], Chains]
 ) -> Copies:
-    """Fit the model to each imputation, or without ⟦impute⟧ to the rows as they are."""
+    """Fit the model to each imputation, or to the rows as they are if nothing is imputed."""
     if sites.schema.options.impute is None:
         return Copies([fit_copy(sites)], Findings(), {})
     chains = impute(sites)
-    count = chains.count
+    count = len(chains.imputations)
     findings = Findings(sections=list(chains.sections), notes=list(chains.notes), warnings=list(chains.warnings))
     if not chains.imputations:
-        findings.notes.append(Notice.general("No value of these rows is missing, so all imputations are the same."))
-        return Copies([fit_copy(sites)] * count, findings, chains.level_shares)
+        return Copies([fit_copy(sites)], findings, chains.level_shares)
 
     def fit_imputation(index: int, job: Federation) -> Copy:
         try:

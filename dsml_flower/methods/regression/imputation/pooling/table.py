@@ -44,7 +44,8 @@ def infer_pooled(solved: Solved, copies: Sequence[Solved], sites: Federation, se
         notes.append(
             Notice.general(
                 f"Only some imputations give an estimate of {listed(of_some_copies, 10)}, so there is no pooled one. "
-                "In the others, a rare level or combination is empty, or has only one outcome. Merge it with ⟦recode⟧."
+                "In the others, a rare level or combination is empty, or has only one outcome. Merge it with ⟦recode⟧ "
+                "or, if it is the reference level, choose another with ⟦reference⟧."
             )
         )
     if solved.by_site:
@@ -54,7 +55,7 @@ def infer_pooled(solved: Solved, copies: Sequence[Solved], sites: Federation, se
                 "differ less than the sites do, above all for a column that a site seldom or never records."
             )
         )
-    worst_error = max(map(_relative_error, rows), default=0.0)
+    worst_error = round(max(map(_relative_error, rows), default=0.0), 2)  # as the note prints it
     if worst_error > _ADEQUATE_ERROR:
         (warnings if worst_error > _LARGE_ERROR else notes).append(_on_too_few_imputations(rows, len(copies)))
     return Inferred(estimates, notes, warnings)
