@@ -199,6 +199,11 @@ class ColumnOptions:
         return not self.describing and not self.complete_cases
 
     @property
+    def takes_stand_ins(self) -> bool:
+        """Whether a mean or a level stands in for a missing value of a model's column."""
+        return not (self.describing or self.complete_cases or self.impute is not None)
+
+    @property
     def keeps_empty_levels(self) -> bool:
         """Whether a declared level that no row has is kept. A table shows it with a count of 0."""
         return self.describing

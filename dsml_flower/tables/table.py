@@ -132,6 +132,7 @@ class Table:
     identities: Identities | None = None  # only where the site keeps a memory
     repeating_identifier: str | None = None  # a column that seems to name patients, by which nothing counts them
     cohort_gaps: tuple[str, ...] = ()  # under --cohort, the columns whose gaps have cost it rows
+    gaps_in_file: tuple[str, ...] = ()  # under a policy, the columns that some row of the whole file may lack
     positions: np.ndarray | None = None  # in the file, while the rows of a cohort are being chosen again
     imputed_patients: tuple[int, ...] = ()  # in a completed table, those whose value of each column was drawn
 
@@ -174,6 +175,7 @@ class Table:
             identities=None if self.identities is None else self.identities.take(rows),
             repeating_identifier=self.repeating_identifier,
             cohort_gaps=self.cohort_gaps,
+            gaps_in_file=self.gaps_in_file,
             positions=None if self.positions is None else self.positions[rows],
         )
 

@@ -80,6 +80,8 @@ class FeatureMerge:
                 Notice.about(empty, f"{about} is wholly missing at {sites_named(empty)}, whose rows {taken}.{remedy}")
             )
         self.result.observed[name] = self._share_observed(by_site)
+        if any(column.may_have_gaps for column in by_site.values()):
+            self.result.may_have_gaps.add(name)
         return feature
 
     def _share_observed(self, by_site: dict[str, ColumnSummary]) -> float:

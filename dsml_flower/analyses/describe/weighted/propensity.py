@@ -48,7 +48,16 @@ def describe_under_a_score(sites: Federation, times: Sequence[float], is_quick: 
         return _with_score(*_describe_copy(sites, times))
 
     chains = run_chains(sites, quick=is_quick)
-    jobs = [(sites.schema, partial(_describe_imputation, chains, index, times)) for index in range(chains.count)]
+    findings = _pooled_over(chains, sites, times) if chains.imputations else _with_score(*_describe_copy(sites, times))
+    findings.sections.extend(chains.sections)
+    findings.notes.extend(chains.notes)
+    findings.warnings.extend(chains.warnings)
+    return findings
+
+
+def _pooled_over(chains: Chains, sites: Federation, times: Sequence[float]) -> Findings:
+    indices = range(len(chains.imputations))
+    jobs = [(sites.schema, partial(_describe_imputation, chains, index, times)) for index in indices]
     observed, *copies = sites.together([(sites.schema, Counts), *jobs])
     tables = [section for copy in copies for section in copy.findings.sections if isinstance(section, TableOne)]
     findings = Findings(
@@ -56,11 +65,7 @@ def describe_under_a_score(sites: Federation, times: Sequence[float], is_quick: 
         notes=list(dict.fromkeys(note for copy in copies for note in copy.findings.notes)),
         warnings=list(dict.fromkeys(warning for copy in copies for warning in copy.findings.warnings)),
     )
-    findings = _with_score(averaged([copy.weighed for copy in copies]), findings)
-    findings.sections.extend(chains.sections)
-    findings.notes.extend(chains.notes)
-    findings.warnings.extend(chains.warnings)
-    return findings
+    return _with_score(averaged([copy.weighed for copy in copies]), findings)
 
 
 def _describe_imputation(chains: Chains, index: int, times: Sequence[float], sites: Federation) -> _Copy:

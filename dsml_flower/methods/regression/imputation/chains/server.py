@@ -27,7 +27,6 @@ from dsml_flower.tables.chained.layout import Layout
 class Chains:
     """The imputations, as recipes from which each site completes its own rows. Without a gap there are none."""
 
-    count: int
     imputations: list[Imputation] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     notes: list[Notice] = field(default_factory=list)
@@ -36,7 +35,7 @@ class Chains:
 
     def completed(self, sites: Federation, index: int) -> Federation:
         """Return the sites with their training rows as one imputation completes them."""
-        return sites.with_header(imputation=self.imputations[index]) if self.imputations else sites
+        return sites.with_header(imputation=self.imputations[index])
 
 
 def run_chains(sites: Federation, count: int | None = None, quick: bool = False, own_figures: bool = False) -> Chains:
@@ -48,7 +47,7 @@ def run_chains(sites: Federation, count: int | None = None, quick: bool = False,
         [(sites.schema, counting), (sites.schema, lambda job: job.evidence(FindStructure()))]
     )
     if not gaps.incomplete:
-        return Chains(count, [], [gaps.section], list(gaps.notes), list(gaps.warnings), gaps.level_shares)
+        return Chains([], [gaps.section], list(gaps.notes), list(gaps.warnings), gaps.level_shares)
 
     layout = Layout(plan_for(sites, [feature.name for feature in gaps.incomplete], structure))
     require_narrow(layout, count, sites)
@@ -59,7 +58,7 @@ def run_chains(sites: Federation, count: int | None = None, quick: bool = False,
     ]
     notes, warnings = notices_of(section, layout)
     sections: list[Section] = [gaps.section, section]
-    return Chains(count, imputations, sections, [*gaps.notes, *notes], [*gaps.warnings, *warnings], gaps.level_shares)
+    return Chains(imputations, sections, [*gaps.notes, *notes], [*gaps.warnings, *warnings], gaps.level_shares)
 
 
 def _sweep(sites: Federation, layout: Layout, gaps: Gaps, count: int, quick: bool) -> tuple[np.ndarray, ChainsSection]:

@@ -1,7 +1,7 @@
 """The first trip of an imputation: which columns have missing values (*gaps*), and what must hide them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from dsml_flower.protocol.gap_cover import Cover
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.notices import Notice
-from dsml_flower.support.text import listed, quoted
+from dsml_flower.support.text import listed, printable, quoted
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.gaps import imputable, require_terms_defined
 
@@ -51,7 +51,7 @@ def count_gaps(sites: Federation, for_own_figures: bool = False) -> Gaps:
     evidence = []
     is_partial = {}
     for feature, lacking, sites_with_few in zip(imputable(schema), total.lacking, total.sites_with_few, strict=True):
-        if lacking or sites_with_few:
+        if (lacking or sites_with_few) and _has_several_values(feature, sites):
             incomplete.append(feature)
             evidence.append(groups.gaps_of(feature, schema, n_patients, round(lacking)))
             is_partial[feature.name] = bool(sites_with_few)
@@ -66,15 +66,29 @@ def count_gaps(sites: Federation, for_own_figures: bool = False) -> Gaps:
     at_each_site = for_own_figures and (has_own_rules or policy.min_group_rows > 1)
     cover = Cover(shares, has_own_rules or at_each_site or any(map(_share_of, shares.values())), at_each_site)
     drawn = [gaps.lacking / n_patients + _share_of(cover.columns[gaps.name]) for gaps in evidence]
+    section = _section(total, evidence, is_partial, cover, policy)
+    counts_rows = schema.options.has_clusters and n_patients == total.rows
     return Gaps(
         incomplete=incomplete,
         largest_share=min(max(drawn, default=0.0), 1.0),
         level_shares={name: _shares(counts) for name, counts in groups.by_class.items() if len(counts)},
         cover=cover,
-        section=_section(total, evidence, is_partial, cover, policy),
+        section=replace(section, counts_rows=counts_rows),
         notes=_notes(cover, has_own_rules),
-        warnings=_warnings(evidence),
+        warnings=_warnings(evidence, "rows" if counts_rows else "patients"),
     )
+
+
+def _has_several_values(feature: Feature, sites: Federation) -> bool:
+    """Refuse a column whose observed values are all the same. A fold may lack a rare one, and just goes without it."""
+    has_one_value = feature.constant if feature.levels is None else feature.width == 1
+    if has_one_value and sites.delivered:
+        other = "0" if feature.levels is None else "no"
+        raise InputError(
+            f"Column {quoted(feature.name)} has just one value, so its missing ones cannot be imputed. If an empty "
+            f"cell means no, say so with ⟦recode={printable(feature.name)}:={other}⟧. Otherwise leave it out."
+        )
+    return not has_one_value
 
 
 def _require_enough_values(gaps: ColumnGaps, sites: Federation, policy: Policy) -> None:
@@ -126,15 +140,17 @@ def _section(
 
 
 def _notes(cover: Cover, has_own_rules: bool) -> list[Notice]:
-    """Say where observed values were set aside, if that may show in the standard errors."""
-    if has_own_rules and cover.columns:
+    """Say that nothing is missing, or where observed values were set aside, if that may widen the intervals."""
+    if not cover.columns:
+        return [Notice.general("No value is missing, so nothing was imputed, and ⟦impute⟧ had no effect.")]
+    if has_own_rules:
         return [
             Notice.general(
                 "A site with its own rules hides its sparse gaps among observed values that it imputes too, which "
                 "widens the intervals. With min-sites-in-total = 3, far fewer are needed."
             )
         ]
-    if cover.at_each_site and cover.columns:
+    if cover.at_each_site:
         return [
             Notice.general(
                 "Since the sites give figures of their own, each hides its sparse gaps among observed values that it "
@@ -152,8 +168,8 @@ def _notes(cover: Cover, has_own_rules: bool) -> list[Notice]:
     ]
 
 
-def _warnings(evidence: list[ColumnGaps]) -> list[Notice]:
+def _warnings(evidence: list[ColumnGaps], units: str) -> list[Notice]:
     names = [gaps.name for gaps in evidence if gaps.lacking > _MOSTLY_MISSING * gaps.patients]
     if not names:
         return []
-    return [Notice.general(f"Most patients lack {listed(names)}, so those estimates rest largely on the imputation.")]
+    return [Notice.general(f"Most {units} lack {listed(names)}, so those estimates rest largely on the imputation.")]
