@@ -2,7 +2,7 @@
 
     python simulations/imputation_attack.py
 
-The coordinator follows the protocol, and keeps each sweep's X'X. In the line of the incomplete column, the chains
+The coordinator follows the protocol, and keeps each final fit's exact X'X. In the incomplete column's line, they
 differ by multiples of the rows whose value is drawn. It takes the direction in which they differ most, after allowing
 for the columns' covariance, and reads an outcome from that. A figure is the share of the outcome's variance that this
 explains over many studies: 1 is exact, and 0 is guessing. A better attack may do better.
@@ -10,7 +10,6 @@ explains over many studies: 1 is exact, and 0 is guessing. A better attack may d
 
 import argparse
 import logging
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -19,10 +18,11 @@ from output import markdown, positive
 
 from dsml_flower import simulate
 from dsml_flower.clients import Policy
-from dsml_flower.methods.regression.imputation.chains.messages import SumSweep
-from dsml_flower.protocol.sites import Federation
+from dsml_flower.protocol.imputation import Imputation
+from dsml_flower.site import imputing
+from dsml_flower.site.site import Rows
 from dsml_flower.strategies import Regression
-from dsml_flower.tables.chained.layout import INTERCEPT, Layout
+from dsml_flower.tables.table import Table
 
 N_PATIENTS = 300
 N_COLUMNS = 6
@@ -38,31 +38,32 @@ def cohort(seed: int) -> pd.DataFrame:
     return table
 
 
-def products_seen(table: pd.DataFrame, policy: Policy | None, imputations: int) -> tuple[Layout, np.ndarray]:
-    """Run the study, and return the totals of X'X of every chain and sweep."""
-    seen = []
-    evidence = Federation.evidence
+def products_seen(table: pd.DataFrame, policy: Policy | None, imputations: int) -> np.ndarray:
+    """Run the study, and return each imputation's total of x0 times the intercept, the other columns and y."""
+    parts = {}
+    completed = imputing.completed
 
-    def recording(sites: Federation, request: Any) -> Any:
-        total = evidence(sites, request)
-        if isinstance(request, SumSweep):
-            seen.append((request.plan, total.information))
-        return total
+    def recording(rows: Rows, imputation: Imputation) -> Table:
+        filled = completed(rows, imputation)
+        x0, *others = (filled.columns[name].values for name in table.columns)
+        parts[imputation.chain, rows.site.name] = np.array([np.ones(filled.n_rows), *others]) @ x0
+        return filled
 
-    with patch.object(Federation, "evidence", recording):
+    with patch.object(imputing, "completed", recording):
         simulate(Regression(), table, formula="y ~ .", family="gaussian", impute=imputations, sites=3, policy=policy)
-    return Layout(seen[0][0]), np.concatenate([products for _, products in seen])
+    totals = np.zeros((imputations, len(table.columns)))
+    for (chain, _), part in parts.items():
+        totals[chain] += part
+    return totals
 
 
-def guess_of_outcome(layout: Layout, products: np.ndarray) -> float:
-    """Return the standardised outcome in the direction in which the incomplete column's line varies most."""
-    line = layout.columns["x0"].start
-    others = np.delete(np.arange(layout.width), line)
-    root = np.linalg.cholesky(products[0][np.ix_(others, others)])
-    lines = products[:, line, others]
-    whitened = np.linalg.solve(root, (lines - lines.mean(axis=0)).T)
+def guess_of_outcome(table: pd.DataFrame, totals: np.ndarray) -> float:
+    """Return the outcome in the direction in which the incomplete column's line varies most."""
+    others = np.column_stack([np.ones(len(table)), table.drop(columns="x0")])
+    root = np.linalg.cholesky(others.T @ others)  # The coordinator has these products too.
+    whitened = np.linalg.solve(root, (totals - totals.mean(axis=0)).T)
     direction = root @ np.linalg.svd(whitened, full_matrices=False)[0][:, 0]
-    return float(direction[layout.outcome.start] / direction[INTERCEPT])
+    return float(direction[-1] / direction[0])
 
 
 def share_explained(policy: Policy | None, imputations: int, n_studies: int) -> float:
@@ -70,7 +71,7 @@ def share_explained(policy: Policy | None, imputations: int, n_studies: int) -> 
     pairs = []
     for seed in range(n_studies):
         table = cohort(seed)
-        pairs.append((table.loc[0, "y"], guess_of_outcome(*products_seen(table, policy, imputations))))
+        pairs.append((table.loc[0, "y"], guess_of_outcome(table, products_seen(table, policy, imputations))))
     return float(pd.DataFrame(pairs).rank().corr().iloc[0, 1] ** 2)
 
 
