@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 # The codes that some code acts on. A warning from the audit of a file has its finding's kind as its code.
 MATCHED_NO_CELL = "matched no cell"  # One more site could hold the setting's value.
+ROUNDED_CURVES = "rounded curves"  # A manuscript says so under their figure.
 TOO_FEW_CLASSES = "too few classes"  # One more site could hold the class that is lacking.
 UNCOUNTED_CLASS = "uncounted class"  # A total of the classes over all sites could settle the doubt.
 UNKNOWN_LEVEL = "unknown level"  # Some cells were encoded as none of a category's levels.

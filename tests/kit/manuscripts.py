@@ -5,6 +5,11 @@ from types import SimpleNamespace
 import docx
 from docx.table import Table
 
+from dsml_flower.analyses.plan.manuscript.content import Exhibits, Paragraph
+from dsml_flower.analyses.plan.manuscript.findings.text import results as write_results
+from dsml_flower.analyses.plan.manuscript.methods.references import Citations
+from dsml_flower.analyses.plan.manuscript.methods.text import methods
+from dsml_flower.analyses.plan.manuscript.subject import subjects_of
 from dsml_flower.analyses.plan.manuscript.writing import write_paper
 from dsml_flower.analyses.plan.paper import Paper, Part
 
@@ -17,6 +22,19 @@ def paper_of(results, names=None, title=None, **fields):
         kind = report.strategy if report.strategy in ("describe", "evaluate") else "fit"
         parts.append(Part(name=name, kind=kind, title=None, report=report))
     return Paper(title=title, parts=tuple(parts), names=names or {}, **fields)
+
+
+def text_of(results, names=None):
+    """Return the Methods' and the Results' sentences as one text, the references and the exhibits. Nothing is drawn."""
+    exhibits = Exhibits()
+    citations = Citations()
+    subjects = subjects_of(paper_of(results, names), exhibits)
+    findings = list(write_results(subjects, exhibits))
+    sentences = []
+    for block in (*methods(subjects, citations), *findings):
+        sentences += block.sentences if isinstance(block, Paragraph) else [block]
+    text = " ".join(sentence.text for sentence in sentences)
+    return SimpleNamespace(text=text, references=citations.entries, exhibits=exhibits)
 
 
 def written(folder, results, names=None, title=None, **fields):

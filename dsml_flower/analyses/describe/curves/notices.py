@@ -7,7 +7,7 @@ from dsml_flower.analyses.describe.curves.grids import Timing
 from dsml_flower.analyses.describe.curves.kaplan_meier import CoarseGrid
 from dsml_flower.analyses.describe.curves.rounding import MAX_ERROR_OF_INCIDENCE, MAX_SHIFT, Rounding
 from dsml_flower.analyses.describe.report.contents import Survival
-from dsml_flower.support.notices import Notice
+from dsml_flower.support.notices import ROUNDED_CURVES, Notice
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.options import ColumnOptions
 
@@ -79,7 +79,9 @@ class Remarks:
             rounding = f"Each site rounds its {counted} so far to whole steps of min-group-rows patients"
         else:
             rounding = f"The {counted} so far are rounded to steps of at least {self.rounding.step}"
-        return Notice.general(f"{note}. {rounding}. The number at risk is that after a time's events.")
+        return Notice.general(
+            f"{note}. {rounding}. The number at risk is that after a time's events.", code=ROUNDED_CURVES
+        )
 
     def warnings(self, curves: list[Survival], groups: list[str]) -> Iterator[Notice]:
         """Yield warnings of `groups` without a curve, of curves without an event, and of unsteady beginnings."""

@@ -39,6 +39,10 @@ class Equation(NamedTuple):
     lines: Sequence[str]
 
 
+class Protection(str):
+    """A note which says that figures were withheld, rounded or bounded. If a paper has one, its Methods say so."""
+
+
 class Row(NamedTuple):
     cells: Sequence[str]  # The first names the row. Any that are lacking at the end are empty.
     is_indented: bool = False
@@ -116,9 +120,15 @@ class Exhibits:
         return None
 
     def has_caption(self, caption: str) -> bool:
-        tables = [*self.tables, *self.supplementary_tables]
-        figures = [*self.figures, *self.supplementary_figures]
-        return caption in [table.caption for table in tables] + [figure.caption for figure in figures]
+        return any(exhibit.caption == caption for exhibit in self._all)
+
+    @property
+    def has_protected_figures(self) -> bool:
+        return any(isinstance(note, Protection) for exhibit in self._all for note in exhibit.notes)
+
+    @property
+    def _all(self) -> list[Table | Figure]:
+        return [*self.tables, *self.figures, *self.supplementary_tables, *self.supplementary_figures]
 
     def add(self, exhibit: Table | Figure) -> str:
         """Put it in the paper, and return what the text calls it."""

@@ -3,12 +3,17 @@
 import math
 from collections.abc import Callable
 
+from dsml_flower.analyses.plan.manuscript.content import Protection
+from dsml_flower.analyses.plan.manuscript.units import with_unit
+
 MINUS = "\N{MINUS SIGN}"
 TIMES = "\N{MULTIPLICATION SIGN}"
 DASH = "\N{EN DASH}"  # in a cell that has no figure
 WITHHELD = "withheld"
 NOT_ESTIMABLE = "not estimable"
-WITHHELD_NOTE = "A figure is withheld where it could disclose a few patients, alone or by subtraction from others."
+WITHHELD_NOTE = Protection(
+    "A figure is withheld where it could disclose a few patients, alone or by subtraction from others."
+)
 
 _MAX_DECIMALS = 6  # A smaller number is given with a power of ten.
 _MAX_RATIO_DECIMALS = 12
@@ -88,11 +93,12 @@ def interval(value: float, low: float | None, high: float | None, show: Callable
     return f"{show(value)} ({show(low)} to {show(high)})"
 
 
-def in_sentence(cell: str, p: float | None = None) -> str:
+def in_sentence(cell: str, p: float | None = None, unit: str = "") -> str:
     """Turn a table's `1.07 (0.84 to 1.35)` into a sentence's `1.07 (95% CI 0.84 to 1.35; P=0.58)`."""
     value, bracket, ends = cell.partition(" (")
+    value = with_unit(value, unit)
     if not bracket:
-        return cell
+        return value
     test = "" if p is None else f"; {p_equals(p)}"
     return f"{value} (95% CI {ends.removesuffix(')')}{test})"
 

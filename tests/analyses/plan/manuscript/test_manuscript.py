@@ -12,6 +12,7 @@ import pytest
 from kit.follow_ups import follow_ups
 from kit.manuscripts import paper_of, table_with, written
 from kit.policies import MASKED_ON_TOTALS
+from kit.word_markup import faults_for_word
 from PIL import Image
 
 from dsml_flower import describe, evaluate, simulate
@@ -140,6 +141,10 @@ def test_the_file_is_set_as_a_journal_asks(trial):
         assert Image.open(io.BytesIO(path.read_bytes())).width / shape.width.inches >= 299.9
 
 
+def test_the_markup_is_in_the_order_that_word_demands(trial):
+    assert not faults_for_word(trial[0].folder / "manuscript.docx")
+
+
 def test_the_page_has_the_same_tables_and_fetches_nothing(trial):
     manuscript, _, _ = trial
     page = html.unescape(manuscript.page)
@@ -171,6 +176,7 @@ def test_imputation_and_propensity_weights(tmp_path):
     assert list(table_with(manuscript, "Missing values")["Age"].values())[1].startswith(f"{rows.age.isna().sum()} (")
     share = rows.weight[rows.sex == "F"].sum() / rows.weight.sum()
     assert list(table_with(manuscript, "Weighted characteristics")["Female"].values())[1] == f"{share:.0%}"
+    assert not faults_for_word(tmp_path / "manuscript.docx")
     assert {"van", "Rubin", "Barnard", "Rosenbaum", "Austin", "Kish"} <= cited(manuscript)
 
 
@@ -249,6 +255,7 @@ def test_users_text_stays_text(tmp_path):
         assert set(fields) == {"SEQ"}
         assert not any(str(tmp_path).encode() in package.read(name) for name in package.namelist())
 
+    assert not faults_for_word(tmp_path / "manuscript.docx")
     assert "A plugin's own words." in manuscript.paper and "Wide is missing" in manuscript.notes
     assert manuscript.paper.count(f"{MINUS}1.500") == 30
     room = max(

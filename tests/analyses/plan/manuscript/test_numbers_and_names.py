@@ -3,9 +3,11 @@
 import pytest
 
 from dsml_flower.analyses.plan.manuscript import numbers
+from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.conditions import criteria_in_words, criteria_of
 from dsml_flower.analyses.plan.manuscript.methods.references import Citations
-from dsml_flower.analyses.plan.manuscript.names import Names, opening
+from dsml_flower.analyses.plan.manuscript.names import Names
+from dsml_flower.analyses.plan.manuscript.units import per
 
 NAMES = {
     "AGE": "age (years)",
@@ -76,8 +78,44 @@ def test_a_line_gets_its_printed_names(term, printed):
 
 
 def test_only_a_plain_word_gets_a_capital():
-    words = ("age (years)", "eGFR", "wt_loss", "κ chain", "")
+    words = ("age (years)", "eGFR", "wt_loss", "κ chain", "log(x)", "")
     assert list(map(opening, words)) == ["Age (years)", *words[1:]]
+    assert opening("age²") == "Age²"
+
+
+@pytest.mark.parametrize(
+    ("given", "in_sentence", "step", "in_row"),
+    [
+        ("Age, years", "age", "per year", "Age, years"),
+        ("BMI (kg/m²)", "BMI", "per kg/m²", "BMI (kg/m²)"),
+        ("eGFR, mL/min/1.73 m²", "eGFR", "per mL/min/1.73 m²", "eGFR, mL/min/1.73 m²"),
+        ("Ejection Fraction (%)", "ejection fraction", "per percentage point", "Ejection fraction (%)"),
+        ("Follow-up (Days)", "follow-up", "per day", "Follow-up (days)"),
+        ("Stage (pathological)", "stage (pathological)", "per unit", "Stage (pathological)"),
+        ("Race, Black/other", "race, Black/other", "per unit", "Race, Black/other"),
+        ("History of Crohn's disease", "history of Crohn's disease", "per unit", "History of Crohn's disease"),
+        *((name, name, "per unit", name) for name in ("Charlson index", "Leeds", "Child-Pugh class", "New York Heart")),
+    ],
+)
+def test_a_name_reads_well_however_it_is_written(given, in_sentence, step, in_row):
+    names = Names({"x": given})
+    assert (names.bare("x"), per(1, names.unit("x")), opening(names.column("x"))) == (in_sentence, step, in_row)
+
+
+def test_a_site_keeps_its_capital():
+    names = Names({"site=a": "Regional Hospital", "sex=F": "Female"})
+    assert (names.site("a"), names.site("Rural"), names.level("sex", "F")) == ("Regional Hospital", "Rural", "female")
+
+
+def test_only_a_column_that_is_named_for_its_ones_reads_as_no_and_yes():
+    levels = [(column, level) for column in "abcd" for level in "01"] + [("c", "2")]
+    names = Names({"a": "Diabetes", "b": "Sex", "c": "Exercise"}, levels=levels)
+    assert [names.contrast(column, "1", "0") for column in "abcd"] == [
+        "diabetes (yes versus no)",
+        "sex (1 versus 0)",
+        "exercise (1 versus 0)",
+        "d (1 versus 0)",
+    ]
 
 
 def test_a_condition_in_words():

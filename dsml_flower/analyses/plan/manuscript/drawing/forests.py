@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dsml_flower.analyses.plan.manuscript import numbers
+from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.drawing.lettering import LINE_HEIGHT, Lettering, n_lines, width_of
 from dsml_flower.analyses.plan.manuscript.drawing.lines import FULL_WIDTH
 from dsml_flower.analyses.plan.manuscript.drawing.ratio_scale import FURTHEST_RATIO, ratio_axis
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Balance, Forest, ForestRow
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.report.charts import COLOURS, INK, PALE, Axis, axis
 
 _MAX_NAME_WIDTH = 2.3  # inches, as are all lengths here
@@ -87,6 +87,12 @@ def _rows(names: Sequence[str], indents: Sequence[bool], right: float) -> tuple[
         across = 0.03 + (_INDENT if is_indented else 0)
         figure.text(across / FULL_WIDTH, 1 - (_ABOVE + place) / height, name, va="center")
     return figure, axes, places
+
+
+def has_arrows(forest: Forest) -> bool:
+    scale = _scale_of(forest)
+    ends = [end for row in forest.rows if row.low is not None and row.high is not None for end in (row.low, row.high)]
+    return any(not scale.low <= _place(forest, end) <= scale.high for end in ends)
 
 
 def _place(forest: Forest, value: float) -> float:

@@ -7,9 +7,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.drawing.lettering import LINE_HEIGHT, Lettering, n_lines, width_of
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Curves, Panels
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.numbers import MINUS
 from dsml_flower.report.charts import COLOURS, PALE, Plot, Series
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure as Canvas
 
 from dsml_flower.analyses.plan.manuscript.content import Figure, Picture
 from dsml_flower.analyses.plan.manuscript.drawing.flow_diagram import draw_flow
-from dsml_flower.analyses.plan.manuscript.drawing.forests import draw_balance, draw_forest
+from dsml_flower.analyses.plan.manuscript.drawing.forests import draw_balance, draw_forest, has_arrows
 from dsml_flower.analyses.plan.manuscript.drawing.lettering import FONT_SIZE, Lettering, fonts_for
 from dsml_flower.analyses.plan.manuscript.drawing.lines import draw_curves, draw_panels
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Balance, Curves, Drawing, Flow, Forest, Panels
@@ -47,7 +47,10 @@ def picture_of(figure: Figure) -> Picture:
     description = _description(figure.drawing)
     if len(description) > _MAX_DESCRIPTION:
         description = f"{description[:_MAX_DESCRIPTION]}…"
-    notes = [*figure.notes, *lettering.notes]
+    notes = list(figure.notes)
+    if isinstance(figure.drawing, Forest) and has_arrows(figure.drawing):
+        notes.append("An arrow marks an interval that goes beyond the axis.")
+    notes += lettering.notes
     return Picture(figure.number, figure.caption, notes, description, png.getvalue(), canvas.get_figwidth())
 
 

@@ -1,12 +1,12 @@
 """Each site's own estimates of a model, and their meta-analysis."""
 
 from dsml_flower.analyses.plan.manuscript import numbers
+from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.content import Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Forest, ForestRow
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_forests
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import effect, with_units
 from dsml_flower.analyses.plan.manuscript.findings.model_table import measure_of
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.numbers import WITHHELD, WITHHELD_NOTE
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.methods.regression.report import site_estimates
@@ -42,10 +42,12 @@ def estimates_by_site(subject: Subject, estimates: Estimates) -> list[str]:
     notes = ["The mean is from a random-effects meta-analysis. CI, confidence interval; Q, Cochran's test."]
     by_name = {row.cells[0]: test.two_stage for row, test in zip(summaries, tests, strict=True)}
     notes += two_stage_words.cautions(by_name)
+    if estimates.splines:
+        notes.append("For a spline, each knot is compared with the first.")
     table = Table(subject.captioned("Heterogeneity of the sites' own estimates"), header, summaries, notes)
     is_logarithmic = has_ratios(estimates.family)
     forest = Forest(measure, rows, is_logarithmic, mark=1 if is_logarithmic else 0)
-    notes = [f"“{ALL_SITES}” is the model of all patients. An arrow marks an interval that goes beyond the axis."]
+    notes = [f"“{ALL_SITES}” is the model of all patients."]
     if any(row.text == WITHHELD for row in rows):
         notes.append(WITHHELD_NOTE)
     figures = in_forests(subject.captioned(f"{measure}s at each site"), forest, notes)

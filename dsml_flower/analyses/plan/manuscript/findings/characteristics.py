@@ -7,15 +7,17 @@ from dsml_flower.analyses.describe.report import weighting_words
 from dsml_flower.analyses.describe.report.contents import Statistic, Weighting
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript import numbers
-from dsml_flower.analyses.plan.manuscript.content import Row, Table
-from dsml_flower.analyses.plan.manuscript.names import opening
+from dsml_flower.analyses.plan.manuscript.capitals import opening
+from dsml_flower.analyses.plan.manuscript.content import Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.numbers import DASH, WITHHELD, WITHHELD_NOTE
-from dsml_flower.analyses.plan.manuscript.subject import Subject
+from dsml_flower.analyses.plan.manuscript.subject import YES, Subject
+from dsml_flower.analyses.plan.manuscript.units import with_unit
 from dsml_flower.report.formats import joined
 
 _OF_CURVES = ("followed", "events")
 _SIZES = {"patients": "Patients", "weight": "Sum of weights", "effective": "Effective number"}
 _MAX_IN_SENTENCE = 2  # characteristics
+_MAX_GROUPS = 4  # in a sentence
 _ONE_DECIMAL_BELOW = 100  # an SD
 
 Lines = dict[tuple[str | None, str], Statistic]  # one column's, by level and statistic
@@ -39,7 +41,8 @@ def characteristics(subject: Subject, section: TableOne) -> list[str]:
         caption += f", by {subject.names.bare(section.by)}"
     table = Table(subject.part.title or opening(caption), [*header, "SMD"], rows, list(_notes(subject, section)))
     reference = subject.exhibits.add(table.without_empty_columns())
-    return [f"{opening(reference)} describes the {subject.whom}.", *_sentences(subject, by_column)]
+    sentences = [*_sentences(subject, by_column), *_outcome(subject, section, by_column.get(subject.report.label, {}))]
+    return [f"{opening(reference)} describes the {subject.whom}.", *sentences]
 
 
 def group_name(subject: Subject, section: TableOne, group: str) -> str:
@@ -183,9 +186,9 @@ def _notes(subject: Subject, section: TableOne) -> Iterator[str]:
     if any(any(line.withheld) for line in lines if line.statistic not in _OF_CURVES):
         yield WITHHELD_NOTE
     if any(line.ranges for line in lines) and not subject.is_weighted_table:
-        yield (
-            "A count is given as a range for the same reason. Where few values are missing, a percentage is of the "
-            "whole group."
+        yield Protection(
+            "A count that could disclose a few patients is given as a range. Where few values are missing, a "
+            "percentage is of the whole group."
         )
 
 
@@ -198,6 +201,36 @@ def _sentences(subject: Subject, by_column: dict[str, Lines]) -> Iterator[str]:
     known = [clause for clause in clauses if clause][:_MAX_IN_SENTENCE]
     if known:
         yield f"{'After weighting' if subject.is_weighted_table else 'Overall'}, {joined(known)}."
+    yield from _follow_up(subject, by_column.get(subject.time_column, {}))
+
+
+def _outcome(subject: Subject, section: TableOne, lines: Lines) -> Iterator[str]:
+    """Yield the sentence on how many of each group had an outcome of yes and no. With a time, the curves tell that."""
+    label = subject.report.label
+    levels = [level for level, statistic in lines if statistic == "count" and level is not None]
+    events = [level for level in levels if level in subject.event_values or level.casefold() in YES]
+    if subject.time_column or subject.is_weighted_table or len(levels) > 2 or len(events) != 1:
+        return
+    (event,) = events
+    if None in lines[event, "percent"].values or label == section.by or len(section.groups) > _MAX_GROUPS + 1:
+        return
+    overall, *shares = _shares(subject, lines, event)
+    clauses = [
+        f"{share} for {group_name(subject, section, group)}"
+        for share, group in zip(shares, section.groups[1:], strict=True)
+    ]
+    yield f"The number with {subject.event_named(events)} was {joined(clauses or [overall])}."
+
+
+def _follow_up(subject: Subject, lines: Lines) -> Iterator[str]:
+    """With late entry, or with several rows to a patient, a row's time is not a patient's follow-up."""
+    follow_up = subject.report.follow_up
+    if follow_up is None or follow_up.entry or subject.unit != "patient" or subject.is_weighted_table:
+        return
+    if (None, "median") in lines and all(lines[None, name].values[0] is not None for name in ("median", "q1", "q3")):
+        median, _, quartiles = next(_medians(lines)).partition(" (")
+        time = with_unit(median, subject.time_unit)
+        yield f"The median time to the event or to censoring was {time} (IQR {quartiles}."
 
 
 def _clause(subject: Subject, column: str, lines: Lines) -> str:
@@ -206,10 +239,13 @@ def _clause(subject: Subject, column: str, lines: Lines) -> str:
         if None in (lines[None, "mean"].values[0], lines[None, "sd"].values[0]):
             return ""
         mean, _, sd = next(_means(lines)).partition(" (")
-        return f"the mean {names.bare(column)} was {names.amount(column, mean)} (SD {sd}"
+        of = "" if names.has_column(column) else " of"  # A column's own name may be no noun.
+        return f"the mean{of} {names.bare(column)} was {names.amount(column, mean)} (SD {sd}"
     percentages = {level: line.values[0] for (level, name), line in lines.items() if name == "percent"}
     known = [level for level, percentage in percentages.items() if level is not None and percentage is not None]
     if not known:
         return ""
     commonest = max(known, key=lambda level: percentages[level] or 0)
+    if not names.speaks_for_itself(column, commonest):
+        return ""
     return f"{names.bare(column)} was {names.level(column, commonest)} in {_shares(subject, lines, commonest)[0]}"

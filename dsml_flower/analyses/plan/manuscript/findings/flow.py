@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from dsml_flower.analyses.describe.report.section import TableOne
-from dsml_flower.analyses.plan.manuscript.content import Exhibits, Figure
+from dsml_flower.analyses.plan.manuscript.capitals import opening
+from dsml_flower.analyses.plan.manuscript.content import Exhibits, Figure, Protection
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Flow, Stage
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.subject import Subject, labels_of
 from dsml_flower.report.flow_words import amount
 from dsml_flower.report.formats import joined
@@ -14,7 +14,10 @@ from dsml_flower.support.text import counted
 
 _MAX_BRANCHES = 4  # that fit side by side
 _MAX_GROUPS = 6  # that are listed in a box
-_BOUNDS_NOTE = "A number that could disclose a few patients is given as a bound. “Fewer than” includes none."
+_MAX_SITES = 6  # that a sentence names
+_BOUNDS_NOTE = Protection(
+    "A number that could disclose a few patients is given as a bound. “Fewer than” includes none."
+)
 _NOT_ELIGIBLE = "outside_where"
 _REASONS = {
     _NOT_ELIGIBLE: "not eligible",
@@ -43,7 +46,23 @@ def flow_of_patients(subjects: Sequence[Subject], exhibits: Exhibits) -> list[st
             diagram = _diagram(shown, is_labelled=len(shown[0]) < len(subjects))
             figures.append(exhibits.add(Figure(caption, diagram, notes)))
         sentences.append(_sentence(flows, joined(figures), len(subjects)))
+        sentences += _by_site(flows[0][0])
+    lacking = [subject for subject in subjects if subject.report.rows_flow is None]
+    if sentences and lacking:
+        sentences.append(f"The flow does not show {labels_of(lacking)}, for which the sites masked their exclusions.")
     return sentences
+
+
+def _by_site(subject: Subject) -> list[str]:
+    """Return the sentence on each site's share, unless any is withheld."""
+    sizes = {site.name: site.rows for site in subject.report.sites if site.rows}
+    if len(sizes) < max(len(subject.report.sites), 2) or sum(sizes.values()) != subject.report.rows:
+        return []
+    whole = f"Of the {counted(subject.report.rows, subject.unit)}"
+    if len(sizes) > _MAX_SITES:
+        return [f"{whole}, each site had between {min(sizes.values()):,} and {max(sizes.values()):,}."]
+    shares = [f"{size:,} from {subject.names.site(site)}" for site, size in sizes.items()]
+    return [f"{whole}, we had {joined(shares)}."]
 
 
 def _by_source(flows: Sequence[Alike]) -> list[list[Alike]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dsml_flower.analyses.plan.manuscript import numbers
 from dsml_flower.analyses.plan.manuscript.names import Factor, Names
 from dsml_flower.analyses.plan.manuscript.numbers import MINUS, NOT_ESTIMABLE, TIMES
+from dsml_flower.analyses.plan.manuscript.units import per
 from dsml_flower.methods.regression.levels.contents import LevelCount
 from dsml_flower.methods.regression.report.coefficient_tables import has_ratios, is_intercept
 from dsml_flower.methods.regression.report.contents import Coefficient, Estimates, Figures, WaldTest
@@ -91,6 +92,8 @@ def _cell_name(names: Names, coefficient: Coefficient) -> str:
     for factor in factors:
         if factor.is_spline:
             parts.append(f"{names.bare(factor.variable)} {(factor.level or '').replace('-', MINUS)}")
+        elif factor.level is not None and names.level(factor.variable, factor.level) == "yes":
+            parts.append(names.bare(factor.variable))
         elif factor.level is not None:
             parts.append(names.group(factor.variable, factor.level))
         elif names.has_level(factor.variable, "1"):
@@ -103,17 +106,17 @@ def _cell_name(names: Names, coefficient: Coefficient) -> str:
 def with_units(names: Names, term: str, units: int) -> str:
     """Return a line where it stands alone, as in `age, per 10 years`."""
     factors = names.factors(term)
-    if units == 1:
-        return names.line(term)
-    name = names.bare(term) if len(factors) == 1 else names.line(term)
-    return name + _per(names, factors, units)
+    step = _per(names, factors, units)
+    if step and len(factors) == 1:
+        return names.bare(term) + step
+    return names.line(term) + step
 
 
 def _per(names: Names, factors: Sequence[Factor], units: int) -> str:
-    if units == 1:
-        return ""
-    known = [names.unit(factor.variable) for factor in factors if factor.level is None and names.unit(factor.variable)]
-    return f", per {units:,} {known[0] if len(known) == 1 else 'units'}"
+    measurements = [factor.variable for factor in factors if factor.level is None]
+    known = [names.unit(variable) for variable in measurements if not names.has_level(variable, "1")]
+    unit = known[0] if len(known) == 1 else ""
+    return f", {per(units, unit)}" if unit or units > 1 else ""
 
 
 def terms_in_words(names: Names, lines: Sequence[str]) -> str:

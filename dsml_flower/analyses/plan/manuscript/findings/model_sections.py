@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dsml_flower.analyses.plan.manuscript import numbers
-from dsml_flower.analyses.plan.manuscript.content import Row, Table
+from dsml_flower.analyses.plan.manuscript.capitals import opening
+from dsml_flower.analyses.plan.manuscript.content import Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing.ratio_scale import ratio_axis
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_panels
+from dsml_flower.analyses.plan.manuscript.findings.model_lines import with_units
 from dsml_flower.analyses.plan.manuscript.findings.model_table import table_of_tests
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.numbers import NOT_ESTIMABLE, WITHHELD, WITHHELD_NOTE
 from dsml_flower.analyses.plan.manuscript.subject import Subject
+from dsml_flower.analyses.plan.manuscript.units import per, with_unit
 from dsml_flower.families import family_named
 from dsml_flower.methods.regression.effects.contents import Effect, Output
 from dsml_flower.methods.regression.effects.section import EffectsSection
@@ -46,8 +48,12 @@ def effects(subject: Subject, section: EffectsSection) -> list[str]:
                 cells.append(numbers.p_value(measures["difference"].p_value))
             rows.append(Row([opening(names.level(section.column, level)), *cells], is_indented=len(by_output) > 1))
 
-    points = ", percentage points" if quantity == "risk" else ""
-    header = [opening(names.bare(section.column)), f"{opening(quantity)} (95% CI)", f"Difference{points} (95% CI)"]
+    in_units = [f", {unit}" if unit else "" for unit in _units(subject, section)]
+    header = [
+        opening(names.bare(section.column)),
+        f"{opening(quantity)}{in_units[0]} (95% CI)",
+        f"Difference{in_units[1]} (95% CI)",
+    ]
     notes = [
         f"Each {quantity} is the model's mean prediction if every patient had that level, and all else were as "
         "observed. The P value is that of the difference. CI, confidence interval."
@@ -61,13 +67,23 @@ def effects(subject: Subject, section: EffectsSection) -> list[str]:
     return [_effects_in_words(subject, section, last, by_output[last], table)]
 
 
+def _units(subject: Subject, section: EffectsSection) -> tuple[str, str]:
+    """Return the units of a mean and of a difference. A risk is printed with its sign."""
+    if section.quantity == "risk":
+        return "", "percentage points"
+    unit = subject.outcome_unit if section.quantity == "mean" else ""
+    return unit, "percentage points" if unit == "%" else unit
+
+
 def _output(subject: Subject, output: Output) -> str:
     if output.time is not None:
         return f"{subject.outcome} by {subject.at(output.time)}"
     if output.outcome is not None and len(subject.report.classes) > 2:
         return subject.names.group(subject.report.label, output.outcome)
     exposure = subject.report.settings.get("exposure")
-    return f"{subject.outcome} per unit of {subject.names.column(exposure)}" if exposure else subject.outcome
+    if not exposure:
+        return subject.outcome
+    return f"{subject.outcome} {per(1, subject.names.unit(exposure))} of {subject.names.bare(exposure)}"
 
 
 def _effect(section: EffectsSection, effect: Effect) -> str:
@@ -86,14 +102,15 @@ def _effects_in_words(subject: Subject, section: EffectsSection, output: Output,
     is_one_of_many = output.outcome is not None and len(subject.report.classes) > 2
     if is_one_of_many or len(by_level) > _MAX_IN_SENTENCE + 1 or any(effect.estimate is None for effect in shown):
         return f"{opening(table)} gives the standardised {section.quantity}s."
+    of_means, of_differences = _units(subject, section)
     clauses = []
     for level, measures in by_level.items():
-        mean = _effect(section, measures["mean"]).partition(" (")[0]
+        mean = with_unit(_effect(section, measures["mean"]).partition(" (")[0], of_means)
         clause = f"{mean} for {subject.names.group(section.column, level)}"
         if level != section.reference:
             difference = _effect(section, measures["difference"])
-            points = " percentage points" if section.quantity == "risk" else ""
-            clause += f" (difference {difference.partition(' (')[0]}{points}, 95% CI {numbers.ends_of(difference)})"
+            size = with_unit(difference.partition(" (")[0], of_differences)
+            clause += f" (difference {size}, 95% CI {numbers.ends_of(difference)})"
         clauses.append(clause)
     return f"The standardised {section.quantity} of {_output(subject, output)} was {joined(clauses)} ({table})."
 
@@ -178,7 +195,8 @@ def proportional_hazards(subject: Subject, section: ProportionalHazardsSection) 
     if section.has_clusters_or_weights:
         notes.append("The test does not allow for clusters or sampling weights, so its P values may be too small.")
     if section.withheld:
-        notes.append(f"It leaves out {joined(list(map(subject.names.term, section.withheld)))}, for too few events.")
+        terms = joined(list(map(subject.names.term, section.withheld)))
+        notes.append(Protection(f"It leaves out {terms}, for too few events."))
     sentences = [_assumption(subject, "proportional hazards", section.tests, notes)]
 
     # Only a term that fails the test is drawn. The analysis's own page has them all.
@@ -192,7 +210,7 @@ def proportional_hazards(subject: Subject, section: ProportionalHazardsSection) 
         if [factor.variable for factor in subject.names.factors(effect.term)] in doubtful:
             x_axis = replace(plot.x, title=subject.names.column(section.time))
             y_axis = ratio_axis(section.ratio_name, [math.exp(height) for _, height in plot.bands[0].points])
-            plots.append(replace(plot, title=subject.names.line(effect.term), x=x_axis, y=y_axis))
+            plots.append(replace(plot, title=with_units(subject.names, effect.term, 1), x=x_axis, y=y_axis))
     if plots:
         caption = subject.captioned(
             f"{section.ratio_name} over time" + (f", for {plots[0].title}" if len(plots) == 1 else "")

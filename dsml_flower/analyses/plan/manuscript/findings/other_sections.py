@@ -2,9 +2,9 @@
 
 import re
 
+from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.content import Figure, Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Panels
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.numbers import MINUS
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.report import blocks

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dsml_flower.analyses.plan.manuscript import numbers
-from dsml_flower.analyses.plan.manuscript.content import Row, Table
+from dsml_flower.analyses.plan.manuscript.capitals import opening
+from dsml_flower.analyses.plan.manuscript.content import Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Forest, ForestRow
 from dsml_flower.analyses.plan.manuscript.findings.by_site import ALL_SITES, MEAN, NEW_SITE
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_forests, in_panels
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.numbers import DASH
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.report import prediction_charts, two_stage_words
@@ -60,7 +60,7 @@ def _setting(subject: Subject, scored: str) -> str:
     if report.scored[scored] is report.test:
         return "the training data" if report.trained_on_test else "the test data"
     if report.is_evaluation:
-        return "external validation"
+        return "the development data" if subject.is_apparent else "external validation"
     return "internal-external cross-validation" if report.settings.get("cv") == "sites" else "internal validation"
 
 
@@ -72,6 +72,8 @@ def _cell(measure: str, estimate: Estimate) -> str:
     value, low, high = estimate
     if value is None:
         return DASH
+    if low == high:  # An interval of no width would claim a certainty that there is not.
+        low = high = None
     if estimate.bound:
         return (">" if estimate.bound == "over" else "<") + _cell(measure, Estimate(value))
     if measure in SHARES:
@@ -114,9 +116,13 @@ def _cautions(subject: Subject, scores: Measured) -> Iterator[str]:
     if scores.threshold is not None:
         yield f"Classification is at a {scale_of(subject.report)} of {numbers.plain(float(f'{scores.threshold:.4g}'))}."
     if scores.merged:
-        yield "To protect patients, predictions were grouped, so some figures are approximate or only bounds."
+        yield Protection(
+            "To protect patients, predictions were grouped, so some figures are approximate or only bounds."
+        )
     if scores.partly_withheld:
-        yield "But for the accuracy and the Brier score, the figures lack any site that withheld a rare class."
+        yield Protection(
+            "But for the accuracy and the Brier score, the figures lack any site that withheld a rare class."
+        )
     if len(subject.report.classes) > 2:
         yield "The AUC is of each class against the rest, averaged."
 
@@ -170,7 +176,8 @@ def _by_site(subject: Subject, validation: Validation, known: Sequence[str]) -> 
         lines = zip((MEAN, NEW_SITE, "I²"), *columns, strict=True)
         rows += [Row([name, "", *cells]) for name, *cells in lines if set(cells) != {DASH}]
     if any(DASH in row.cells for row in rows):
-        notes.append(_DASH_NOTE)
+        is_withheld = validation.left_out or any(summary.withheld for summary in summaries.values())
+        notes.append(Protection(_DASH_NOTE) if is_withheld else _DASH_NOTE)
     header = ["Site", opening(f"{subject.unit}s"), *(f"{opening(_name(name))} (95% CI)" for name in measures)]
     table = Table(subject.captioned("Performance at each site"), header, rows, [*notes, _abbreviations(measures)])
     references = [subject.exhibits.supplement(table)]
@@ -217,7 +224,7 @@ def calibration_at_times(subject: Subject, section: CalibrationAtTimes) -> list[
     header = ["Observed risk (95% CI)", "Expected risk", "Observed/expected ratio (95% CI)"]
     notes = [f"The observed risk is {section.estimator}. CI, confidence interval."]
     if section.spacing is not None:
-        notes.append("To protect patients, the counts were rounded, and the intervals allow for that.")
+        notes.append(Protection("To protect patients, the counts were rounded, and the intervals allow for that."))
     where = " in the test data" if section.is_of_test_file else ""
     rows = [Row([opening(subject.at(result.time)), *_risk_cells(result.overall)]) for result in section.results]
     caption = subject.captioned(f"Observed and expected risk of {subject.outcome}{where}")

@@ -8,13 +8,14 @@ from dsml_flower.analyses.describe.report import curves as own_curves
 from dsml_flower.analyses.describe.report.contents import Survival
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript import numbers
-from dsml_flower.analyses.plan.manuscript.content import Figure, Row, Table
+from dsml_flower.analyses.plan.manuscript.capitals import opening
+from dsml_flower.analyses.plan.manuscript.content import Figure, Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import AtRisk, Curves
 from dsml_flower.analyses.plan.manuscript.findings.characteristics import group_name
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.report.charts import Axis
 from dsml_flower.report.formats import joined
+from dsml_flower.support.notices import ROUNDED_CURVES
 from dsml_flower.support.text import counted
 
 _MIN_TICKS = 4
@@ -90,9 +91,14 @@ def _figure(subject: Subject, section: TableOne) -> Figure:
         notes.append("Shaded bands are pointwise 95% confidence intervals.")
     notes.append("The curves are evaluated on a grid of times, so that no patient's own time is shown.")
     notes += _on_weights(section)
-    if subject.is_protected:
-        notes.append("The sites' disclosure rules may round the numbers of events and at risk.")
+    notes += _on_rounding(subject)
     return Figure(subject.captioned(caption), Curves(plot, at_risk), [*notes, *_log_rank(subject, section)])
+
+
+def _on_rounding(subject: Subject) -> list[str]:
+    if any(note.code == ROUNDED_CURVES for note in subject.report.notes):
+        return [Protection("To protect patients, the numbers of events and at risk are rounded.")]
+    return []
 
 
 def _on_weights(section: TableOne) -> list[str]:
@@ -141,7 +147,7 @@ def _table(subject: Subject, section: TableOne, curves: Sequence[Survival]) -> T
                 rows.append(Row(cells, is_indented=True))
     name = own_curves.title(list(curves))
     header = [opening(subject.names.column(subject.time_column)), "Number at risk", f"{name} (95% CI)", "Rounding"]
-    notes = [*_on_weights(section), "CI, confidence interval."]
+    notes = [*_on_weights(section), *_on_rounding(subject), "CI, confidence interval."]
     if any(curve.incidence_margin and any(curve.incidence_margin) for curve in curves):
         notes.append("Rounding is how far the protection of small counts may have moved an estimate, in points.")
     caption = subject.captioned(f"{_quantity(subject, curves)} over time")
@@ -165,7 +171,7 @@ def _quoted_time(subject: Subject, curves: Sequence[Survival]) -> float | None:
 def _events(subject: Subject) -> Iterator[str]:
     follow_up = subject.report.follow_up
     if follow_up is not None and follow_up.events is not None:
-        yield f"During follow-up there were {counted(follow_up.events, 'event')} ({subject.outcome})."
+        yield f"During follow-up, {subject.outcome} occurred in {counted(follow_up.events, subject.unit)}."
 
 
 def _log_rank(subject: Subject, section: TableOne) -> list[str]:

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dsml_flower.analyses.describe.report.section import TableOne
+from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.content import Block, Exhibits, Heading, Paragraph
 from dsml_flower.analyses.plan.manuscript.findings import imputation, model_sections
 from dsml_flower.analyses.plan.manuscript.findings.characteristics import characteristics
 from dsml_flower.analyses.plan.manuscript.findings.equation import equation
 from dsml_flower.analyses.plan.manuscript.findings.flow import flow_of_patients
-from dsml_flower.analyses.plan.manuscript.findings.model import model
+from dsml_flower.analyses.plan.manuscript.findings.model import events, model
 from dsml_flower.analyses.plan.manuscript.findings.other_sections import other_section
 from dsml_flower.analyses.plan.manuscript.findings.performance import calibration_at_times, performance
 from dsml_flower.analyses.plan.manuscript.findings.propensity import propensity
 from dsml_flower.analyses.plan.manuscript.findings.survival import survival
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.methods.regression.effects.section import EffectsSection
 from dsml_flower.methods.regression.equation.section import EquationSection
@@ -61,10 +61,10 @@ def results(subjects: Sequence[Subject], exhibits: Exhibits) -> Iterator[Block]:
     flow = flow_of_patients(subjects, exhibits)
     if flow:
         yield Paragraph.of(*flow)
-    validated = {subject.report.label for subject in subjects if subject.report.is_evaluation}
+    validated = [subject.evaluated for subject in subjects]
     for subject in subjects:
         yield Heading(subject.heading, level=2)
-        is_risk_score = bool(subject.report.scored) or subject.report.label in validated
+        is_risk_score = bool(subject.report.scored) or subject in validated
         yield from (Paragraph.of(*sentences) for sentences in _paragraphs(subject, is_risk_score) if sentences)
 
 
@@ -74,9 +74,9 @@ def _paragraphs(subject: Subject, is_risk_score: bool) -> Iterator[list[str]]:
     if of_same_score is None:
         yield _written(subject, _PREPARATION)
     else:
-        yield [f"The propensity score is specified as for {of_same_score.label}, whose results describe it."]
+        yield [f"The propensity score was that of {of_same_score.label}."]
     if subject.part.kind != "describe" and subject.estimates is None:
-        yield [f"{opening(subject.label)} included {subject.whom}."]
+        yield [f"{opening(subject.label)} included {subject.whom}{events(subject)}."]
     yield _written(subject, _MODEL)
     yield [
         *performance(subject),

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from dsml_flower.analyses.describe.report.section import TableOne
+from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.findings.characteristics import named_weighting
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import terms_in_words
-from dsml_flower.analyses.plan.manuscript.findings.model_table import measure_of
-from dsml_flower.analyses.plan.manuscript.names import opening
+from dsml_flower.analyses.plan.manuscript.findings.model_table import for_the_score, measure_of
 from dsml_flower.analyses.plan.manuscript.numbers import plain
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.families import family_named
@@ -20,30 +21,55 @@ from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.report.words import is_adjusted_for_site
 from dsml_flower.report import two_stage_words, validation_sentences
 from dsml_flower.report.calibration_at_times import CalibrationAtTimes
-from dsml_flower.report.formats import joined
+from dsml_flower.report.contents import Report
+from dsml_flower.report.formats import joined, setting
 from dsml_flower.report.section import Section
 from dsml_flower.tables.formula.parsing import parse_formulas
 from dsml_flower.tables.formula.random_design import RANDOM_INTERCEPT
 from dsml_flower.tables.formula.structure import name_of
 
 _POOLED_WALD_TEST = "the pooled Wald test D1, with Reiter's degrees of freedom"
+_KERNELS = {
+    "linear": ("linear", ()),
+    "rbf": ("radial basis", ("gamma",)),
+    "poly": ("polynomial", ("degree", "gamma", "coef0")),
+    "sigmoid": ("sigmoid", ("gamma", "coef0")),
+}
+_SYMBOLS = {"gamma": "\N{GREEK SMALL LETTER GAMMA}", "coef0": "constant"}
+_GAMMAS = {"scale": "1 over the product of their number and their variance", "auto": "1 over their number"}
 
 
-def specification(subject: Subject) -> str:
-    """Return the sentence that opens a model's paragraph."""
+def specification(subject: Subject) -> Iterator[str]:
+    """Yield the sentences that open a model's paragraph."""
     estimates = subject.estimates
+    article = "an" if subject.model_name[0] in "aeiou" else "a"
+    model = f"{opening(subject.label)} was {article} {subject.model_name}"
     if estimates is None:
         predictors = joined(list(map(subject.names.bare, subject.report.columns)))
-        return (
-            f"{opening(subject.label)} was a {subject.model_name} that predicted {subject.outcome} from {predictors}."
-        )
-    article = "an" if subject.model_name[0] in "aeiou" else "a"
+        yield f"{model} that predicted {subject.outcome} from {predictors}."
+        yield from _kernel(subject)
+        return
     terms = terms_in_words(subject.names, [row.term for row in estimates.coefficients])
     on_terms = f" on {terms}" if terms else ""
-    return (
-        f"{opening(subject.label)} was {article} {subject.model_name} of {subject.outcome}{on_terms}, fitted by "
-        f"{_criterion(subject, estimates)}."
-    )
+    yield f"{model} of {subject.outcome}{on_terms}, fitted by {_criterion(subject, estimates)}."
+
+
+def _chosen_settings(report: Report) -> dict[str, Any]:
+    return report.settings | (report.tuning.chosen if report.tuning else {})
+
+
+def _kernel(subject: Subject) -> Iterator[str]:
+    settings = _chosen_settings(subject.report)
+    if settings.get("kernel") not in _KERNELS:
+        return
+    name, parameters = _KERNELS[settings["kernel"]]
+    if settings.get("gamma") in _GAMMAS:
+        settings["gamma"] = _GAMMAS[settings["gamma"]]
+    values = [f"{_SYMBOLS.get(key, key)}={setting(settings[key])}" for key in ("C", *parameters) if key in settings]
+    terms = "predictors" if settings.get("scaling") == "none" else "standardised predictors"
+    yield f"It had a {name} kernel on the {terms} ({', '.join(values)})."
+    if settings.get("landmarks") and settings["kernel"] != "linear":
+        yield f"The kernel was approximated from at most {settings['landmarks']:,} means of clusters of patients."
 
 
 def _criterion(subject: Subject, estimates: Estimates) -> str:
@@ -54,7 +80,7 @@ def _criterion(subject: Subject, estimates: Estimates) -> str:
         criterion = "Firth's penalised likelihood"
     elif mixed is not None and mixed.model.reml:
         criterion = "restricted maximum likelihood (REML)"
-    settings = report.settings | (report.tuning.chosen if report.tuning else {})
+    settings = _chosen_settings(report)
     penalties = []
     if settings.get("l1"):
         penalties.append(f"a lasso penalty (λ={plain(settings['l1'])})")
@@ -81,9 +107,9 @@ def _design(subject: Subject, estimates: Estimates) -> Iterator[str]:
         knots = names.amount(curve.column, joined(list(map(plain, curve.knots))))
         yield f"We modelled {names.bare(curve.column)} by a natural cubic spline with knots at {knots}."
     if settings.get("exposure"):
-        yield f"The logarithm of {names.column(settings['exposure'])} was the offset."
+        yield f"The logarithm of {names.in_unit(settings['exposure'])} was the offset."
     if subject.report.section(PropensitySection) is not None:
-        yield "Patients were weighted by the propensity weights."
+        yield "Each patient had their propensity weight."
     if settings.get("weights"):
         kind = "sampling weights" if estimates.sampling_weights else "frequency weights"
         yield f"The values of {names.bare(settings['weights'])} served as {kind}."
@@ -125,8 +151,9 @@ def _errors(subject: Subject, estimates: Estimates) -> Iterator[str]:
         "clustered": f"robust (sandwich), clustered by {subject.names.bare(settings.get('group') or 'patient')}",
     }
     estimates_variance = family_named(estimates.family).estimates_dispersion and estimates.errors == "model"
-    kind = "t-based" if estimates_variance or estimates.imputations else "Wald"
-    yield f"Standard errors were {errors[estimates.errors]}, and 95% confidence intervals were {kind}."
+    kind = "used the t distribution" if estimates_variance or estimates.imputations else "were Wald intervals"
+    variance = errors[estimates.errors] + for_the_score(subject)
+    yield f"Standard errors were {variance}, and the 95% confidence intervals {kind}."
     if settings.get("C"):
         yield "The intervals rest on the penalised information, and do not allow for the bias of shrinkage."
 
@@ -155,7 +182,7 @@ def _comparison(subject: Subject, estimates: Estimates) -> Iterator[str]:
     if differs_in_variances:
         nested += " and other random effects"
     test = _POOLED_WALD_TEST if estimates.imputations else "a likelihood ratio test"
-    yield f"We compared it with {nested}, by {test}."
+    yield f"We compared the model with {nested}, by {test}."
     if estimates.imputations:
         return
     mixed = subject.report.section(RandomEffectsSection)
@@ -191,6 +218,8 @@ def _standardisation(subject: Subject, section: EffectsSection) -> str:
     by_when = joined([subject.at(time) for time in times if time is not None])
     quantity = f"{section.quantity} by {by_when}" if by_when else section.quantity
     over = "all analysed patients"
+    if subject.report.section(PropensitySection) is not None:
+        over += ", under their propensity weights"
     if section.has_random_effects:
         over += " and the distribution of the random effects"
     if section.has_own_baselines:
@@ -219,7 +248,9 @@ def validation(subject: Subject) -> Iterator[str]:
     """Yield the sentences on which patients were scored, and on any tuning."""
     report = subject.report
     if report.is_evaluation and report.validation is not None:
-        yield f"We applied the model of {subject.outcome} to each site's patients, without fitting it again."
+        yield f"We applied {subject.evaluated_name} to each site's patients, without fitting it again."
+        if subject.is_apparent:
+            yield "The model had been fitted to some or all of these patients, so its performance is optimistic."
         yield from validation_sentences.unscored(report, report.validation)
     else:
         of_measures = set(measures(subject))
@@ -251,4 +282,4 @@ def measures(subject: Subject) -> Iterator[str]:
             "scale, and ratios and overall errors on the log scale."
         )
     if any(result.prediction_interval is not None for result in pooled):
-        yield "We give 95% prediction intervals for a new site."
+        yield "For a measure that enough sites gave, we computed a 95% prediction interval for a new site."

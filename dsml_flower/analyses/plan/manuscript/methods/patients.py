@@ -55,10 +55,13 @@ def outcome(subject: Subject) -> Iterator[str]:
         classes = joined([names.level(report.label, name) for name in report.classes])
         yield f"The outcome was {subject.outcome}, with the classes {classes} in that order."
     elif subject.part.kind != "describe":
-        name = subject.outcome if subject.event_values else names.column(report.label)
+        name = subject.outcome if subject.event_values else names.in_unit(report.label)
+        if len(report.classes) > 2:
+            name += f", with the classes {joined([names.level(report.label, level) for level in report.classes])}"
         yield f"The outcome was {name}."
         if report.settings.get("negative"):
-            yield f"The controls had {subject.event_named(report.settings['negative'])}."
+            levels = " or ".join(names.level(report.label, level) for level in report.settings["negative"])
+            yield f"The controls were the patients in whom {names.bare(report.label)} was {levels}."
 
 
 def missing_values(subject: Subject) -> Iterator[str]:

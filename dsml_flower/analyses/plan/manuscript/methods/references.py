@@ -1,4 +1,7 @@
-"""The references, in the Vancouver style. One is cited where a sentence of the Methods first names its method."""
+"""The references, in the Vancouver style. One is cited where a sentence of the Methods first names its method.
+
+test_references.py writes the Methods of every kind of analysis, and fails if a cue is no longer in any sentence.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
