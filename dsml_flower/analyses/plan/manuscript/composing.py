@@ -18,13 +18,14 @@ def compose(paper: Paper) -> Manuscript:
     exhibits = Exhibits()
     citations = Citations()
     subjects = subjects_of(with_like_bounds(paper), exhibits)
-    blocks = [*methods(subjects, citations), *results(subjects, exhibits)]
+    findings = list(results(subjects, exhibits))  # The Methods say what befell their tables and figures.
+    blocks = [*methods(subjects, citations), *findings]
     blocks += [Heading("References"), Listing(citations.entries, is_numbered=True)]
     blocks += _on_new_page("Tables", exhibits.tables)
     blocks += _on_new_page("Figures", _drawn(exhibits.figures))
     supplement = [*exhibits.supplementary_tables, *_drawn(exhibits.supplementary_figures), *exhibits.equations]
     blocks += _on_new_page("Supplementary material", supplement)
-    return Manuscript(paper.title or _UNTITLED, blocks, list(notes_to_authors(subjects, paper.warnings)))
+    return Manuscript(paper.title or _UNTITLED, blocks, list(notes_to_authors(subjects, paper)))
 
 
 def _on_new_page(heading: str, blocks: Sequence[Block]) -> Iterator[Block]:

@@ -1,22 +1,29 @@
 """The printed names of columns, levels and sites.
 
-A name is used as the plan gives it, and gets a capital where it opens a row or a caption. It may end in its unit, as in
-`age (years)` or `age, years`.
+A name is returned as it reads inside a sentence. It may end in its unit, as in `age (years)` or `age, years`.
 """
 
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from dsml_flower.analyses.plan.manuscript.capitals import in_lower_case
 from dsml_flower.analyses.plan.manuscript.numbers import MINUS, TIMES, superscript
+from dsml_flower.analyses.plan.manuscript.units import name_and_unit, with_unit
 from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL
 from dsml_flower.tables.formula.tokens import NAME
 from dsml_flower.tables.names import column_key, folded_key, level_key
 
 SITE = "site"
 _OUR_LEVELS = {MISSING_LEVEL: "missing", OTHER_LEVEL: "other"}
-_IN_BRACKETS = re.compile(r"(.+) \(([^()]+)\)")
-_AFTER_A_COMMA = re.compile(r"(.+), (years|months|weeks|days|hours|minutes|points|[kmµμ]?[gmlL]|cm|mm ?Hg|%|\S+/\S+)")
+_NO_AND_YES = {"0": "no", "1": "yes"}
+_ANSWERS = ("yes", "no", "true", "false")
+# The 0 and 1 of a column with such a name are two classes, and no answer to a question.
+_NAME_OF_CLASSES = re.compile(
+    r"\b(arm|category|class|ethnicity|gender|grade|group|histology|level|race|region|sex|side|site|stage|status"
+    r"|treatment|type)$",
+    re.IGNORECASE,
+)
 _SPLINE = re.compile(r"spline\((.+), (?:\d+|knots=\[[^\]]*\])\)(?:=(.+))?")
 _AS_CATEGORY = re.compile(r"C\((.+)\)")
 _AS_IS = re.compile(r"I\((.+)\)")
@@ -32,14 +39,6 @@ class Factor(NamedTuple):
     is_spline: bool = False
 
 
-def opening(text: str) -> str:
-    """Return the text with a capital, unless its first word is no plain word, as `eGFR` and `wt_loss` are not."""
-    first_word = re.split(r"[ ,:/-]", text, maxsplit=1)[0].rstrip("²³")
-    if len(first_word) > 1 and first_word.isalpha() and first_word.islower() and first_word.isascii():
-        return text[0].upper() + text[1:]
-    return text
-
-
 class Names:
     """A plan's names, for one analysis. Its `columns` and `levels` tell where a term's name divides."""
 
@@ -48,7 +47,7 @@ class Names:
     ) -> None:
         self._levels = {f"{column}={level}": Factor(column, level) for column, level in levels}
         self._columns = {*columns, *(factor.variable for factor in self._levels.values())}
-        self._of_columns = {column_key(key): name for key, name in given.items()}
+        self._of_columns = {column_key(key): in_lower_case(name) for key, name in given.items()}
         self._of_levels: dict[tuple[str, str], str] = {}
         self._of_folded_levels: dict[tuple[str, str], str] = {}
         for key, name in given.items():
@@ -74,7 +73,7 @@ class Names:
         if self.has_column(variable):
             return self._of_columns[column_key(variable)]
         if variable in self._columns:
-            return variable
+            return in_lower_case(variable)
         as_is = _AS_IS.fullmatch(variable)
         return self.arithmetic(as_is[1] if as_is else variable)
 
@@ -82,35 +81,58 @@ class Names:
         """Return the name without its unit."""
         return self._name_and_unit(variable)[0]
 
+    def in_unit(self, variable: str) -> str:
+        """Return the name for a sentence, with any unit in brackets."""
+        name, unit = self._name_and_unit(variable)
+        return f"{name} ({unit})" if unit else name
+
     def unit(self, variable: str) -> str:
         return self._name_and_unit(variable)[1]
 
     def _name_and_unit(self, variable: str) -> tuple[str, str]:
-        """Capitals alone are an abbreviation and no unit, as in `(BMI)`."""
         name = self.column(variable)
-        match = _IN_BRACKETS.fullmatch(name) or _AFTER_A_COMMA.fullmatch(name)
-        if match is None or not self.has_column(variable) or re.fullmatch("[A-Z]{2,}", match[2]):
-            return name, ""
-        return match[1], match[2]
+        return name_and_unit(name) if self.has_column(variable) else (name, "")
+
+    def reads_as_no_and_yes(self, column: str) -> bool:
+        """Return whether a column of 0 and 1 is named for what its 1 has, as `female` and `diabetes` are."""
+        levels = {factor.level for factor in self._levels.values() if factor.variable == column}
+        if not self.has_column(column) or "1" not in levels or not levels <= _NO_AND_YES.keys():
+            return False
+        has_named_levels = any(self.has_level(column, level) for level in _NO_AND_YES)
+        return not has_named_levels and not _NAME_OF_CLASSES.search(self.bare(column))
 
     def level(self, column: str, level: str) -> str:
         key = column_key(self._source(column))
-        if (key, level_key(level)) in self._of_levels:
-            return self._of_levels[key, level_key(level)]
-        return self._of_folded_levels.get((key, folded_key(level)), _OUR_LEVELS.get(level, level))
+        unnamed = _NO_AND_YES if self.reads_as_no_and_yes(column) else _OUR_LEVELS
+        name = self._of_folded_levels.get((key, folded_key(level)), unnamed.get(level, level))
+        name = self._of_levels.get((key, level_key(level)), name)
+        return name if key == SITE else in_lower_case(name)
+
+    def is_answer(self, column: str, level: str) -> bool:
+        return self.level(column, level).casefold() in _ANSWERS
+
+    def speaks_for_itself(self, column: str, level: str) -> bool:
+        """A code, or a yes or no, would say nothing without its column."""
+        name = self.level(column, level)
+        return len(name) > 1 and name[0].isalpha() and not self.is_answer(column, level)
 
     def group(self, column: str, level: str) -> str:
-        """Return a level where it stands without its column. A code, or a yes or no, would say nothing alone."""
+        """Return a level where it stands without its column."""
         name = self.level(column, level)
-        is_wordy = len(name) > 1 and name[0].isalpha() and name.casefold() not in ("yes", "no", "true", "false")
-        return name if is_wordy else f"{self.bare(column)} = {name}"
+        return name if self.speaks_for_itself(column, level) else f"{self.bare(column)} = {name}"
+
+    def contrast(self, column: str, level: str, reference: str) -> str:
+        """Return a comparison, as in `male versus female` or `diabetes (yes versus no)`."""
+        levels = f"{self.level(column, level)} versus {self.level(column, reference)}"
+        is_clear = self.speaks_for_itself(column, level) and self.speaks_for_itself(column, reference)
+        return levels if is_clear else f"{self.bare(column)} ({levels})"
 
     def site(self, site: str) -> str:
         return self.level(SITE, site)
 
     def amount(self, variable: str, number: str) -> str:
         """Return a value with its column's unit, as in `60 years`."""
-        return f"{number} {self.unit(variable)}".rstrip()
+        return with_unit(number, self.unit(variable))
 
     def arithmetic(self, text: str) -> str:
         """Return a piece of a formula with its columns' names, and with true signs."""
@@ -176,4 +198,4 @@ class Names:
             return _SIGNS[match[0]]
         if match["call"]:
             return match[0]
-        return self.bare(column) if self.has_column(column) else column
+        return self.bare(column) if self.has_column(column) else in_lower_case(column)

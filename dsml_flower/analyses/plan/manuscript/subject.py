@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript import numbers
+from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.conditions import criteria_in_words, criteria_of
 from dsml_flower.analyses.plan.manuscript.content import Exhibits
-from dsml_flower.analyses.plan.manuscript.names import Names, opening
+from dsml_flower.analyses.plan.manuscript.names import Names
+from dsml_flower.analyses.plan.manuscript.units import TIME_UNITS, with_unit
 from dsml_flower.analyses.plan.paper import Paper, Part
 from dsml_flower.families import family_named
-from dsml_flower.methods.regression.imputation.gaps.section import MissingValuesSection
 from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
 from dsml_flower.methods.regression.report.contents import Estimates
@@ -22,10 +24,16 @@ from dsml_flower.support.text import counted
 from dsml_flower.tables.formula.expressions import Expression
 from dsml_flower.tables.formula.tokens import NAME
 
-_YES = ("1", "yes", "y", "true")
-_TIME_UNITS = ("years", "months", "weeks", "days", "hours")
+YES = ("1", "yes", "y", "true")
 _NOUNS = {"describe": "descriptive analysis", "fit": "model", "evaluate": "external validation"}
-_PLURALS = {"describe": "descriptive analyses", "fit": "models", "evaluate": "external validations"}
+_PLURALS = {"descriptive analysis": "descriptive analyses"}
+_CLASSIFIERS = {
+    "landmark-svm": "support vector machine",
+    "cascade-svm": "cascade support vector machine",
+    "dsvm": "distributed support vector machine",
+    "ensemble-svm": "ensemble of support vector machines",
+    "one-shot-sgd": "average of the sites' logistic models",
+}
 
 
 @dataclass(eq=False, repr=False)
@@ -67,8 +75,36 @@ class Subject:
     @property
     def label(self) -> str:
         """What a sentence calls it, as in `model 2` or `the model`."""
-        noun = _NOUNS[self.part.kind]
-        return f"the {noun}" if self.ordinal is None else f"{noun} {self.ordinal}"
+        return f"the {self.noun}" if self.ordinal is None else f"{self.noun} {self.ordinal}"
+
+    @property
+    def noun(self) -> str:
+        return "evaluation" if any(other.is_apparent for other in self.of_its_kind) else _NOUNS[self.part.kind]
+
+    @property
+    def evaluated(self) -> "Subject | None":
+        """The plan's fit whose model it scores."""
+        settings = self.report.settings
+        if not settings.get("model") or not settings.get("out"):
+            return None
+        folder = Path(settings["model"]).parent
+        return next((fit for fit in self.plan if Path(settings["out"]).with_name(fit.part.name) == folder), None)
+
+    @property
+    def evaluated_name(self) -> str:
+        """What a sentence calls the model that it scores."""
+        return f"the model of {self.outcome}" if self.evaluated is None else self.evaluated.label
+
+    @property
+    def is_apparent(self) -> bool:
+        """Whether it scores patients to whom its model was fitted, and so is no validation."""
+        if self.evaluated is None:
+            return False
+        own, fits = self.report.settings, self.evaluated.report.settings
+        if own.get("table") != fits.get("table") or fits.get("cohort") not in (None, own.get("cohort")):
+            return False
+        own_criteria, fits_criteria = (set(criteria_of(settings.get("where"))) for settings in (own, fits))
+        return own_criteria <= fits_criteria or fits_criteria <= own_criteria
 
     @property
     def estimates(self) -> Estimates | None:
@@ -76,15 +112,9 @@ class Subject:
         return None if section is None else section.estimates
 
     @property
-    def had_nothing_to_impute(self) -> bool:
-        """Whether it was to impute, and found no gap. Its imputations are then all the same, and go unmentioned."""
-        gaps = self.report.section(MissingValuesSection)
-        return gaps is not None and not gaps.columns
-
-    @property
     def model_name(self) -> str:
         if self.estimates is None:
-            return f"classifier ({self.report.strategy})"
+            return _CLASSIFIERS.get(self.report.strategy, f"classifier ({self.report.strategy})")
         name = family_named(self.estimates.family).model_name(len(self.report.classes))
         return f"mixed-effects {name}" if self.report.section(RandomEffectsSection) else name
 
@@ -93,8 +123,13 @@ class Subject:
         if self.part.kind == "describe":
             return self._numbered(self.part.title or opening(self.characteristics))
         if self.part.kind == "evaluate":
-            return self.part.title or opening(f"{self.label.removeprefix('the ')} of the model of {self.outcome}")
-        return self._numbered(self.part.title or opening(f"{self.model_name} of {self.outcome}"))
+            kind = "apparent performance" if self.is_apparent else "external validation"
+            return self._numbered(self.part.title or opening(f"{kind} of {self.evaluated_name}"))
+        return self._numbered(self.part.title or opening(self.model_title))
+
+    @property
+    def model_title(self) -> str:
+        return f"{self.model_name} {'for' if self.estimates is None else 'of'} {self.outcome}"
 
     @property
     def is_weighted_table(self) -> bool:
@@ -107,7 +142,9 @@ class Subject:
         return f"{'weighted ' if self.is_weighted_table else ''}characteristics of the patients"
 
     def _numbered(self, text: str) -> str:
-        return text if self.ordinal is None else f"{opening(self.label)}: {text}"
+        if self.ordinal is None:
+            return text
+        return f"{opening(self.label)}{'.' if ':' in text else ':'} {text}"
 
     def captioned(self, text: str) -> str:
         """Return a caption that says which analysis it is of, where there are several."""
@@ -115,11 +152,6 @@ class Subject:
             self.ordinal is None and not self.report.is_evaluation and not self.exhibits.has_caption(opening(text))
         )
         return opening(text if is_clear else f"{text} ({self.label.removeprefix('the ')})")
-
-    @property
-    def is_protected(self) -> bool:
-        """Whether disclosure rules are known to have applied."""
-        return any(self.report.settings.get(name) for name in ("policy", "consortium"))
 
     @property
     def unit(self) -> str:
@@ -169,14 +201,18 @@ class Subject:
         """The event, or else the column that is modelled."""
         return self.event_named(self.event_values)
 
+    @property
+    def outcome_unit(self) -> str:
+        return self.names.unit(self.report.label)
+
     def event_named(self, values: Sequence[str]) -> str:
         names = self.names
         column = self.report.label
         levels = [names.level(column, value) for value in values]
         has_competing = bool(self.report.settings.get("competing"))
-        if not has_competing and all(level.casefold() in _YES for level in levels):
+        if not has_competing and all(level.casefold() in YES for level in levels):
             return names.bare(column)
-        if not has_competing and names.has_column(column) and all(value.casefold() in _YES for value in values):
+        if not has_competing and names.has_column(column) and all(value.casefold() in YES for value in values):
             is_of_a_status = "status" in names.column(column).casefold() and names.has_level(column, values[0])
             return levels[0] if is_of_a_status else names.bare(column)
         if all(names.has_level(column, value) for value in values):
@@ -195,16 +231,14 @@ class Subject:
     def time_unit(self) -> str:
         """The unit in the time's printed name, or else its column's name if that is a unit."""
         spellings = re.split(r"[\W_]+", f"{self.names.column(self.time_column)} {self.time_column}".casefold())
-        return self.names.unit(self.time_column) or next((word for word in spellings if word in _TIME_UNITS), "")
+        return self.names.unit(self.time_column) or next((word for word in spellings if word in TIME_UNITS), "")
 
     def at(self, time: float) -> str:
         """Return a time of follow-up, as in `5 years`, or `time 5` if its unit is not known."""
         unit = self.time_unit
         if not unit:
             return f"time {numbers.plain(time)}"
-        if time == 1 and unit in _TIME_UNITS:
-            unit = unit.removesuffix("s")
-        return f"{numbers.plain(time)} {unit}"
+        return with_unit(numbers.plain(time), unit)
 
 
 def subjects_of(paper: Paper, exhibits: Exhibits) -> list[Subject]:
@@ -238,12 +272,15 @@ def levels_in(report: Report) -> Iterator[tuple[str, str]]:
 def labels_of(subjects: Sequence[Subject]) -> str:
     """Return what a sentence calls several analyses, as in `the descriptive analysis and models 1 and 2`."""
     labels = []
-    for kind, plural in _PLURALS.items():
+    for kind in _NOUNS:
         of_kind = [subject for subject in subjects if subject.part.kind == kind]
+        if not of_kind:
+            continue
+        plural = _PLURALS.get(of_kind[0].noun, f"{of_kind[0].noun}s")
         if len(of_kind) == 1:
             labels.append(of_kind[0].label)
-        elif of_kind and len(of_kind) == len(of_kind[0].of_its_kind):
+        elif len(of_kind) == len(of_kind[0].of_its_kind):
             labels.append(f"the {plural}")
-        elif of_kind:
+        else:
             labels.append(f"{plural} {joined([str(subject.ordinal) for subject in of_kind])}")
     return joined(labels)

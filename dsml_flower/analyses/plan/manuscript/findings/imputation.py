@@ -1,9 +1,9 @@
 """The missing values, and the chains that imputed them."""
 
 from dsml_flower.analyses.plan.manuscript import numbers
-from dsml_flower.analyses.plan.manuscript.content import Row, Table
+from dsml_flower.analyses.plan.manuscript.capitals import opening
+from dsml_flower.analyses.plan.manuscript.content import Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_panels
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.methods.regression.imputation.chains.section import ChainsSection, ImputedColumn
 from dsml_flower.methods.regression.imputation.gaps.section import MissingValuesSection
@@ -23,7 +23,7 @@ def missing_values(subject: Subject, section: MissingValuesSection) -> list[str]
         rows.append(Row(["Any of these", in_all]))
     notes = []
     if section.is_rounded or not all(column.is_exact for column in section.columns):
-        notes.append("A number is only a bound where the exact one could disclose a few patients.")
+        notes.append(Protection("A number is only a bound where the exact one could disclose a few patients."))
     header = ["Variable", f"{opening(section.units)} with a missing value (n={section.patients:,})"]
     table = Table(subject.captioned("Missing values, which were imputed"), header, rows, notes)
     reference = subject.exhibits.find(table) or subject.exhibits.supplement(table)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dsml_flower.analyses.plan.manuscript import numbers
+from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.content import Figure
 from dsml_flower.analyses.plan.manuscript.drawing.ratio_scale import FURTHEST_RATIO, ratio_axis
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Forest, ForestRow
@@ -17,9 +18,12 @@ from dsml_flower.analyses.plan.manuscript.findings.model_table import (
     further_tables,
     measure_of,
     model_table,
+    unit_of_estimates,
 )
-from dsml_flower.analyses.plan.manuscript.names import opening
+from dsml_flower.analyses.plan.manuscript.findings.subgroups import effects_in_subgroups
 from dsml_flower.analyses.plan.manuscript.subject import Subject
+from dsml_flower.analyses.plan.manuscript.units import per
+from dsml_flower.families import family_named
 from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.report import charts
 from dsml_flower.methods.regression.report.coefficient_tables import differing, has_ratios
@@ -39,11 +43,12 @@ def model(subject: Subject, section: EstimatesSection) -> list[str]:
     by_class = terms_by_class(estimates, subject.names)
     table = subject.exhibits.add(model_table(subject, estimates, by_class))
     shown = joined([table, *map(subject.exhibits.add, _forests(subject, estimates, by_class))])
-    sentences = [f"{opening(subject.label)} included {subject.whom}{_events(subject)} ({shown})."]
+    sentences = [f"{opening(subject.label)} included {subject.whom}{events(subject)} ({shown})."]
     if len(by_class) == 1:
         (terms,) = by_class.values()
         if not subject.report.scored:  # A risk score's text is of its performance.
             sentences += _main_estimates(subject, estimates, terms)
+            sentences += effects_in_subgroups(subject, estimates, _under_study(subject, terms), terms)
         sentences += _interactions(terms)
     sentences += _within_sites(subject, estimates)
     sentences += _comparison(estimates)
@@ -53,7 +58,8 @@ def model(subject: Subject, section: EstimatesSection) -> list[str]:
     return sentences + estimates_by_site(subject, estimates)
 
 
-def _events(subject: Subject) -> str:
+def events(subject: Subject) -> str:
+    """Return the clause that follows the number of patients, unless the events are withheld."""
     report = subject.report
     if report.follow_up is not None:
         if report.follow_up.events is None:
@@ -68,11 +74,15 @@ def _events(subject: Subject) -> str:
     return f", {n_events:,} ({numbers.percent(n_events / report.rows)}) with the outcome"
 
 
-def _main_estimates(subject: Subject, estimates: Estimates, terms: Sequence[Term]) -> Iterator[str]:
-    """Yield the estimates of the term under study: the treatment, or that of ⟦effect⟧, or else the first."""
+def _under_study(subject: Subject, terms: Sequence[Term]) -> Term:
+    """Return the treatment's term, or that of ⟦effect⟧, or else the first."""
     score = subject.report.section(PropensitySection)
     asked = subject.report.settings.get("effect") if score is None else score.treatment.column
-    term = next((term for term in terms if [factor.variable for factor in term.factors] == [asked]), terms[0])
+    return next((term for term in terms if [factor.variable for factor in term.factors] == [asked]), terms[0])
+
+
+def _main_estimates(subject: Subject, estimates: Estimates, terms: Sequence[Term]) -> Iterator[str]:
+    term = _under_study(subject, terms)
     is_in_interaction = any(len(other.factors) > 1 and term.factors[0] in other.factors for other in terms)
     lines = [line for line in term.lines if line.coefficient is not None and line.coefficient.estimate is not None]
     if is_in_interaction or term.is_spline or not 0 < len(lines) <= _MAX_IN_SENTENCE:
@@ -81,14 +91,16 @@ def _main_estimates(subject: Subject, estimates: Estimates, terms: Sequence[Term
             yield f"The joint test of {subject.names.bare(term.factors[0].variable)} gave {p}."
         return
     clauses = [_clause(subject, estimates, term, line) for line in lines]
-    if not all(clauses):
-        return
-    adjusted = adjustment(subject, is_adjusted=len(terms) > 1)
-    opening_words = f"The {adjusted}{measure_of(subject, estimates)} for {subject.outcome} was"
-    if term.lines[0].coefficient is None:
-        reference = subject.names.group(term.factors[0].variable, term.lines[0].level or "")
-        opening_words = f"Compared with {reference}, t{opening_words[1:]}"
-    yield f"{opening_words} {joined(clauses)}."
+    if all(clauses):
+        adjusted = adjustment(subject, is_adjusted=len(terms) > 1)
+        yield f"The {adjusted}{_measure_with_outcome(subject, estimates)} was {joined(clauses)}."
+
+
+def _measure_with_outcome(subject: Subject, estimates: Estimates) -> str:
+    measure = measure_of(subject, estimates)
+    if family_named(estimates.family).is_ordered:
+        return f"{measure} for a higher class of {subject.outcome}"
+    return f"{measure} {'for' if has_ratios(estimates.family) else 'in'} {subject.outcome}"
 
 
 def _clause(subject: Subject, estimates: Estimates, term: Term, line: Line) -> str:
@@ -97,16 +109,15 @@ def _clause(subject: Subject, estimates: Estimates, term: Term, line: Line) -> s
     cell = effect(coefficient.figures, coefficient.units, estimates.family)
     if cell == NOT_SELECTED:
         return ""
-    figures = numbers.in_sentence(cell, coefficient.p_value)
-    outcome_unit = subject.names.unit(subject.report.label)
-    if outcome_unit and not has_ratios(estimates.family):
-        figures = figures.replace(" (", f" {outcome_unit} (", 1)
+    names = subject.names
+    figures = numbers.in_sentence(cell, coefficient.p_value, unit_of_estimates(subject, estimates))
     variable = term.factors[0].variable
-    if line.level is not None:
-        return f"{figures} for {subject.names.group(variable, line.level)}"
-    if coefficient.units == 1:
-        return f"{figures} per unit of {subject.names.column(variable)}"
-    return f"{figures} per {coefficient.units:,} {subject.names.unit(variable) or 'units'} of {term.name}"
+    if line.level is None:
+        return f"{figures} {per(coefficient.units, names.unit(variable))} of {term.name}"
+    first = term.lines[0]
+    if first.coefficient is None and first.level is not None:
+        return f"{figures} for {names.contrast(variable, line.level, first.level)}"
+    return f"{figures} for {names.group(variable, line.level)}"
 
 
 def _interactions(terms: Sequence[Term]) -> Iterator[str]:
@@ -172,13 +183,12 @@ def _splines(subject: Subject, estimates: Estimates) -> list[str]:
         f"{names.amount(column, numbers.plain(curve.reference))} for {names.bare(column)}"
         for column, curve in by_column.items()
     ]
-    notes = [f"The reference is {joined(references)}."]
+    notes = [f"The reference here is {joined(references)}; in the table it is the first knot."]
     if estimates.intervals != "none":
         notes.append("Shaded bands are pointwise 95% confidence intervals.")
     if any(len(names.factors(row.term)) > 1 for row in estimates.coefficients):
         notes.append("In an interaction, the other variables are at their means and reference levels.")
-    measure = measure_of(subject, estimates)
-    figures = in_panels(subject.captioned(f"{measure} for {subject.outcome}, by {columns}"), plots, notes)
+    figures = in_panels(subject.captioned(f"{_measure_with_outcome(subject, estimates)}, by {columns}"), plots, notes)
     return [f"The association with {columns} is shown in {joined(list(map(subject.exhibits.add, figures)))}."]
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dsml_flower.analyses.plan.manuscript import numbers
-from dsml_flower.analyses.plan.manuscript.content import Row, Table
+from dsml_flower.analyses.plan.manuscript.capitals import opening
+from dsml_flower.analyses.plan.manuscript.content import Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import Line, Term, effect
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.numbers import NOT_ESTIMABLE, WITHHELD, WITHHELD_NOTE
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.families import family_named
@@ -36,11 +36,28 @@ def measure_of(subject: Subject, estimates: Estimates) -> str:
     return f"cause-specific {name}" if follow_up is not None and follow_up.is_cause_specific else name
 
 
+def unit_of_estimates(subject: Subject, estimates: Estimates) -> str:
+    """Return the outcome's unit, if the estimates are differences. That of two percentages is in points."""
+    if has_ratios(estimates.family):
+        return ""
+    return "percentage points" if subject.outcome_unit == "%" else subject.outcome_unit
+
+
+def measure_in_unit(subject: Subject, estimates: Estimates) -> str:
+    return ", ".join(filter(None, [measure_of(subject, estimates), unit_of_estimates(subject, estimates)]))
+
+
 def adjustment(subject: Subject, is_adjusted: bool) -> str:
     """Return the word, with its space, that goes before the name of the model's measure."""
     if subject.report.section(PropensitySection) is not None:
         return "weighted "
     return "adjusted " if is_adjusted else ""
+
+
+def for_the_score(subject: Subject) -> str:
+    """Return the clause that tells stacked errors from the plain sandwich, which takes the weights as known."""
+    score = subject.report.section(PropensitySection)
+    return ", allowing for the estimated score" if score is not None and score.errors == "stacked" else ""
 
 
 def class_heading(subject: Subject, estimates: Estimates, outcome: str | None) -> str:
@@ -50,7 +67,7 @@ def class_heading(subject: Subject, estimates: Estimates, outcome: str | None) -
 
 
 def model_table(subject: Subject, estimates: Estimates, by_class: dict[str | None, list[Term]]) -> Table:
-    measure = measure_of(subject, estimates)
+    measure = measure_in_unit(subject, estimates)
     interval = "" if estimates.intervals == "none" else " (95% CI)"
     has_unadjusted = any(row.unadjusted is not None for row in estimates.coefficients)
     header = [
@@ -70,15 +87,9 @@ def model_table(subject: Subject, estimates: Estimates, by_class: dict[str | Non
         for term in terms:
             rows += _rows_of(estimates, term, outcome, has_test=len(by_class) == 1)
     rows += _intercept_row(estimates)
-    caption = subject.part.title or subject.captioned(f"{subject.model_name} of {subject.outcome}")
+    caption = subject.part.title or subject.captioned(subject.model_title)
     notes = list(_notes(subject, estimates, [term for terms in by_class.values() for term in terms], rows))
-    if subject.had_nothing_to_impute:
-        rows = [_with_empty_cell(row, header.index("FMI")) for row in rows]
     return Table(caption, header, rows, notes).without_empty_columns()
-
-
-def _with_empty_cell(row: Row, column: int) -> Row:
-    return row._replace(cells=["" if index == column else cell for index, cell in enumerate(row.cells)])
 
 
 def _has_events(estimates: Estimates) -> bool:
@@ -136,7 +147,7 @@ def _intercept_row(estimates: Estimates) -> Iterator[Row]:
 
 def _notes(subject: Subject, estimates: Estimates, terms: Sequence[Term], rows: Sequence[Row]) -> Iterator[str]:
     which = f" ({subject.label})" if subject.part.title and subject.ordinal else ""
-    yield f"{opening(subject.model_name)} of {subject.outcome}{which} in {subject.whom}."
+    yield f"{opening(subject.model_title)}{which} in {subject.whom}."
     has_unadjusted = any(row.unadjusted is not None for row in estimates.coefficients)
     if subject.report.section(PropensitySection) is not None:
         crude = ", but for the unadjusted ones" if has_unadjusted else ""
@@ -144,16 +155,17 @@ def _notes(subject: Subject, estimates: Estimates, terms: Sequence[Term], rows: 
     if len({term.name for term in terms}) > 1:
         yield f"Each {adjustment(subject, has_unadjusted)}estimate allows for all other terms in the table."
     yield from _notes_on_terms(terms)
-    was_imputed = bool(estimates.imputations) and not subject.had_nothing_to_impute
-    if was_imputed:
+    if estimates.imputations:
         yield f"The estimates are pooled over {estimates.imputations} imputations."
-    if estimates.errors != "model":
-        yield f"Standard errors are {estimates.errors}."
+    if subject.report.settings.get("l1"):
+        yield "The estimates are shrunk by a lasso penalty."
+    if estimates.errors != "model" and estimates.intervals != "none":
+        yield f"Standard errors are {estimates.errors}{for_the_score(subject)}."
     yield from _notes_on_counts(subject, estimates)
     if any(WITHHELD in cell for row in rows for cell in row.cells[1:]):
         yield WITHHELD_NOTE
     if estimates.intervals != "none":
-        yield f"CI, confidence interval{'; FMI, fraction of missing information' if was_imputed else ''}."
+        yield f"CI, confidence interval{'; FMI, fraction of missing information' if estimates.imputations else ''}."
     if any(cell.endswith(_JOINT) for row in rows for cell in row.cells[1:]):
         yield f"{_JOINT}Joint Wald test of all the term's coefficients."
 
@@ -172,8 +184,8 @@ def _notes_on_counts(subject: Subject, estimates: Estimates) -> Iterator[str]:
     if counts is None or not counts.levels:
         return
     if counts.are_rounded:
-        yield f"To protect patients, the counts are rounded {level_tables.rounding(estimates)}."
-    if estimates.imputations and not subject.had_nothing_to_impute:
+        yield Protection(f"To protect patients, the counts are rounded {level_tables.rounding(estimates)}.")
+    if estimates.imputations:
         yield "The counts are of observed values."
     if counts.ignores_weights or subject.report.section(PropensitySection):
         yield "The counts are unweighted."
@@ -228,9 +240,11 @@ def _intercepts(subject: Subject, estimates: Estimates, intercepts: Sequence[Coe
             cells = [numbers.rounded(value, decimals) for value in (row.estimate, row.std_error) if value is not None]
         rows.append(Row([_intercept_name(subject, row), *cells]))
     scale = f"log {family.modelled}" if family.has_ratios else family.modelled
-    notes = [f"Each is on the scale of the {scale}, with every measurement at 0 and at the reference levels."]
+    at_zero = "with every measurement at 0 and at the reference levels"
+    notes = [f"Each is on the scale of the {scale}, {at_zero}."]
     if family.is_ordered:
-        notes.append("A threshold is of the lower class or below, and the other estimates are subtracted from it.")
+        notes = [f"A threshold is the log odds of the lower class or below, {at_zero}."]
+        notes.append("The other estimates are subtracted from it.")
     if any(row.withheld for row in intercepts):
         notes.append(WITHHELD_NOTE)
     table = Table(subject.captioned("Intercepts"), ["Intercept", "Estimate", "Standard error"], rows, notes)

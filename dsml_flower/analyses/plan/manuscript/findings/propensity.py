@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from dsml_flower.analyses.plan.manuscript import numbers
+from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.content import Figure, Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing import shapes
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_love_plots
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import with_units
-from dsml_flower.analyses.plan.manuscript.names import opening
 from dsml_flower.analyses.plan.manuscript.numbers import NOT_ESTIMABLE, WITHHELD, WITHHELD_NOTE
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.methods.regression.propensity.charts import mirrored_histogram
@@ -25,8 +25,6 @@ _DIVISORS = {
 
 def propensity(subject: Subject, section: PropensitySection) -> list[str]:
     exhibits = subject.exhibits
-    if subject.had_nothing_to_impute:
-        section = replace(section, imputations=1)
     table = _balance(subject, section)
     earlier = exhibits.find(table)
     if earlier:  # Another analysis has the same score.

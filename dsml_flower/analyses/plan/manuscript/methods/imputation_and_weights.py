@@ -39,7 +39,7 @@ def _chains(subject: Subject, chains: ChainsSection) -> Iterator[str]:
     levels = [name for name, has in (("site", chains.has_site_effects), ("cluster", chains.has_clusters)) if has]
     if levels:
         yield f"The imputation models had a random intercept for each {' and each '.join(levels)}."
-    yield ("Their parameters were drawn by data augmentation, from totals over the sites (Tanner and Wong, 1987).")
+    yield "Their parameters were drawn by data augmentation, from totals over the sites (Tanner and Wong, 1987)."
     yield "Any spline, interaction or other derived term was computed from the imputed values."
 
 
@@ -53,7 +53,7 @@ def imputation(subject: Subject) -> Iterator[str]:
         sentences = gaps.methods_sentences(report)
         yield from sentences[1:] if gaps.columns else sentences  # The first gives the numbers, as the Results do.
     estimates = subject.estimates
-    if estimates is None or not estimates.imputations or subject.had_nothing_to_impute:
+    if estimates is None or not estimates.imputations:
         return
     if estimates.intervals == "none":
         yield "We fitted the model to each imputed data set, and averaged the coefficients."
@@ -90,7 +90,7 @@ def propensity_weights(subject: Subject) -> Iterator[str]:
         f"rather than {names.group(column, control)} (control), by logistic regression (Rosenbaum and Rubin, 1983)."
     )
     yield _terms_of_the_score(subject, section)
-    if section.imputations > 1 and not subject.had_nothing_to_impute:
+    if section.imputations > 1:
         yield "The score was estimated in each imputed data set, and the standardised differences were averaged."
     # The section's first sentence is on the score, with the formula as it was typed.
     _, *on_the_weights = replace(section, imputations=1).methods_sentences(subject.report)

@@ -55,12 +55,16 @@ def methods(subjects: Sequence[Subject], citations: Citations) -> Iterator[Block
 
 
 def _speakers(subjects: Sequence[Subject], topic: Topic) -> dict[str, list[Subject]]:
-    """Return each sentence on a topic, with the analyses of which it is true."""
+    """Return each sentence on a topic, with the analyses of which it is true, in an order that suits each of them."""
+    order: list[str] = []
     speakers: dict[str, list[Subject]] = {}
     for subject in subjects:
-        for text in dict.fromkeys(topic(subject)):
+        texts = list(dict.fromkeys(topic(subject)))
+        for index, text in enumerate(texts):
+            if text not in speakers:
+                order.insert(next((order.index(later) for later in texts[index:] if later in order), len(order)), text)
             speakers.setdefault(text, []).append(subject)
-    return speakers
+    return {text: speakers[text] for text in order}
 
 
 def _concerned(subjects: Sequence[Subject], topic: Topic) -> list[Subject]:
@@ -86,7 +90,7 @@ def _attributed(speakers: Mapping[str, list[Subject]], subjects: Sequence[Subjec
     for text, those in speakers.items():
         names_its_analysis = len(those) == 1 and text.startswith(f"We validated {those[0].label} ")
         if those != current and not names_its_analysis:
-            text = _about(text, "each analysis" if len(those) == len(subjects) else labels_of(those))
+            text = _about(text, "each analysis" if those == those[0].plan else labels_of(those))
         current = those
         sentences.append(text)
     return sentences
@@ -122,31 +126,47 @@ def _models(fits: Sequence[Subject]) -> Iterator[list[str]]:
     """Yield a paragraph on each model, and then one on what they share."""
     speakers = _speakers(fits, lambda subject: [*models.details(subject), *_of_sections(subject)])
     for subject in fits:
-        yield [models.specification(subject), *(text for text, those in speakers.items() if those == [subject])]
+        yield [*models.specification(subject), *(text for text, those in speakers.items() if those == [subject])]
     shared = sorted((item for item in speakers.items() if len(item[1]) > 1), key=lambda item: -len(item[1]))
     sentences = _attributed(dict(shared), fits)
     if shared and len(shared[0][1]) == len(fits):
         sentences[0] = _about(sentences[0], "each model")
     yield sentences
+    if any(row.p_value is not None for fit in fits if fit.estimates for row in fit.estimates.coefficients):
+        yield ["The P values of estimates are two-sided, and none is adjusted for multiple comparisons."]
+
+
+def _is_deployed(subjects: Sequence[Subject]) -> bool:
+    return all(subject.report.run or subject.report.settings.get("consortium") for subject in subjects)
+
+
+def _setting(subjects: Sequence[Subject]) -> str:
+    """Return the opening sentence. A plan that ran on files must not say that the data were held apart."""
+    reports = [subject.report for subject in subjects]
+    sites = counted(len({site.name for report in reports for site in report.sites}), "site")
+    if _is_deployed(subjects):
+        return f"We did a federated analysis of data held at {sites}."
+    if any(report.settings.get("sites") for report in reports):
+        return f"We simulated a federated analysis, by dividing one table into {sites}."
+    return f"We simulated a federated analysis of the data of {sites}, to all of which we had access."
 
 
 def _sites(subjects: Sequence[Subject]) -> Iterator[str]:
-    reports = [subject.report for subject in subjects]
-    n_sites = len({site.name for report in reports for site in report.sites})
-    yield f"We did a federated analysis of data held at {counted(n_sites, 'site')}."
+    yield _setting(subjects)
     disclosing = [subject for subject in subjects if subject.report.rows_disclosed]
     if disclosing:
         yield f"Some records left the sites, as the support vectors of {labels_of(disclosing)}."
     else:
-        yield "No patient's record left a site: each site computed summary statistics, which a coordinator combined."
+        claim = "No patient's record left a site" if _is_deployed(subjects) else "The analyses pooled no records"
+        yield f"{claim}: each site computed summary statistics, which a coordinator combined."
     masked = [subject for subject in subjects if subject.report.masked]
     if masked:
         text = (
             "Sums were masked by secure aggregation, so that the coordinator could read only their totals over sites."
         )
         yield from _attributed({text: masked}, subjects)
-    if any(subject.is_protected for subject in subjects):
-        yield "Under the sites' rules, figures that could disclose a few patients were withheld or rounded."
+    if subjects[0].exhibits.has_protected_figures:
+        yield "Figures that could disclose a few patients were withheld, rounded or given as bounds, as noted."
 
 
 def _software(subjects: Sequence[Subject]) -> Iterator[str]:
@@ -156,11 +176,12 @@ def _software(subjects: Sequence[Subject]) -> Iterator[str]:
         report = subject.report
         approximate += [phrase for section in report.sections for phrase in section.approximations(report)]
         approximate += validation_sentences.approximations(report)
-        if report.settings.get("impute"):
-            approximate.append("the imputation")
         if report.section(TableOne) is not None:
             approximate += ["quartiles", *(["survival curves"] if report.follow_up else [])]
-    exceptions = f"The agreement is approximate for {joined(list(dict.fromkeys(approximate)))}." if approximate else ""
+    approximate = list(dict.fromkeys(approximate))
     if any(subject.estimates is not None for subject in subjects):
         yield "Its regressions give the estimates that an analysis of the pooled records would give."
-        yield from filter(None, [exceptions])
+        if approximate:
+            has_lists = any(" and " in phrase for phrase in approximate)
+            phrases = joined([f"for {phrase}" for phrase in approximate]) if has_lists else f"for {joined(approximate)}"
+            yield f"The agreement is approximate {phrases}."
