@@ -105,3 +105,9 @@ def test_the_text_gives_each_groups_events():
     text = text_of({"outcome": describe(ROWS, formula="event ~ age", by="sex", site_column="site")}, NAMES).text
     women = ROWS.event[ROWS.sex == "F"]
     assert f"The number with death was {women.sum()} ({women.mean():.0%}) for sex = F and " in text
+
+
+def test_survival_says_what_it_is_free_of_unless_that_is_death():
+    results = {"table": describe(ROWS, formula="event ~ age", time="years", site_column="site")}
+    assert "the estimated survival was" in text_of(results, NAMES).text
+    assert "the estimated survival free of relapse was" in text_of(results, {"event": "Relapse"}).text

@@ -1,6 +1,7 @@
 """Kaplan-Meier and Aalen-Johansen curves, with their table and the log-rank test."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from dsml_flower.support.text import counted
 _MIN_TICKS = 4
 _MAX_TICKS = 9
 _MONTHS = 12
+_DEATH = re.compile(r"(death|died|dead|mortality)( from any cause)?$", re.IGNORECASE)
 _MAX_IN_SENTENCE = 4  # groups
 _SHARE_STILL_FOLLOWED = 0.25  # at the time that the text quotes, unless the plan names times
 
@@ -61,7 +63,8 @@ def _quantity(subject: Subject, curves: Sequence[Survival]) -> str:
     weighted = "weighted " if subject.is_weighted_table else ""
     if _is_incidence(curves):
         return f"{weighted}cumulative incidence of {subject.outcome}"
-    return f"{weighted or 'estimated '}survival"
+    free_of = "" if _DEATH.match(subject.outcome) else f" free of {subject.outcome}"
+    return f"{weighted or 'estimated '}survival{free_of}"
 
 
 def _figure(subject: Subject, section: TableOne) -> Figure:

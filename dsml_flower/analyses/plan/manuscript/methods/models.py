@@ -109,7 +109,7 @@ def _design(subject: Subject, estimates: Estimates) -> Iterator[str]:
     if settings.get("exposure"):
         yield f"The logarithm of {names.in_unit(settings['exposure'])} was the offset."
     if subject.report.section(PropensitySection) is not None:
-        yield "Each patient had their propensity weight."
+        yield "The records carried their propensity weights."
     if settings.get("weights"):
         kind = "sampling weights" if estimates.sampling_weights else "frequency weights"
         yield f"The values of {names.bare(settings['weights'])} served as {kind}."
