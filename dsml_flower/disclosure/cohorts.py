@@ -19,6 +19,11 @@ from dsml_flower.support.text import listed, quoted
 
 _MAX_NAMED = 4  # earlier studies in one refusal
 _MAX_CHARACTERS = 200  # of each one's description
+_WAYS_OUT_OF_A_PLAN = (
+    "leave it out of the plan",
+    "if neither has run yet, give both the same rows (⟦where⟧ only at the top, and ⟦impute⟧ in all or in none)",
+    "if an edit has brought in a column with a few gaps, impute them in that model (⟦impute=20⟧)",
+)
 
 
 @dataclass(frozen=True, kw_only=True, order=True)
@@ -38,6 +43,7 @@ class Asked(NamedTuple):
     has_cohort: bool = False
     drops_gaps: bool = True
     unadjusted: bool = False
+    in_plan: bool = False
     in_rehearsal: bool = False  # it is a simulation under a policy, with the sites' memories in an audit folder
 
 
@@ -84,7 +90,9 @@ class NoNearStudies(Limit[Nearness]):
             named[_MAX_NAMED:] = ["others"]
         earlier = f"the earlier {'study' if len(named) == 1 else 'studies'} {' and '.join(named)}"
         why = f"together with {earlier}, it would single out fewer patients than that. {_way_out(evidence)}"
-        if evidence.asked.in_rehearsal:
+        if evidence.asked.in_rehearsal and evidence.asked.in_plan:
+            why += " If that study is of an earlier rehearsal, a new ⟦audit⟧ folder starts afresh."
+        elif evidence.asked.in_rehearsal:
             why += (
                 " In a rehearsal, a new ⟦audit⟧ folder starts afresh: fit the fullest model first, and give it to the "
                 "other studies as their ⟦cohort⟧."
@@ -101,7 +109,11 @@ def _way_out(nearness: Nearness) -> str:
     """Return what the study is near in, and how to go on. It advises no setting that the study has already."""
     asked = nearness.asked
     keep_gaps = ["keep the rows with gaps (⟦impute=20⟧, ⟦complete_cases=False⟧)"] if asked.drops_gaps else []
-    take_cohort = [] if asked.has_cohort else ["take exactly an earlier result's rows (⟦cohort=DIR⟧)"]
+    take_cohort = ["take exactly an earlier result's rows (⟦cohort=DIR⟧)"]
+    if asked.has_cohort or asked.in_plan:  # A plan has chosen its cohort.
+        take_cohort = []
+    if nearness.in_rows and asked.in_plan:
+        return _advice("Its patients differ from theirs by only a few.", list(_WAYS_OUT_OF_A_PLAN))
     if nearness.in_rows:
         cause = "Its patients differ from theirs by only a few."
         if nearness.stopped and not asked.has_cohort:

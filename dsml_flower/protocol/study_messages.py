@@ -158,6 +158,7 @@ class Propose(Request[Standing], name="study.Propose"):
     # to allow that. It never allows anything by itself.
     near: bool = False
     analyses: Annotated[tuple[Proposed, ...], Field(max_length=MAX_ANALYSES)] = ()
+    replaces: tuple[str, ...] = ()  # the requests for the plan's earlier edits, which become void if they still wait
 
 
 class Closed(Reply, name="study.Closed"):

@@ -25,6 +25,7 @@ from dsml_flower.study.preparation import Preparation
 from dsml_flower.study.state import HeldKey, StudyState
 from dsml_flower.support.errors import InputError
 from dsml_flower.tables.agreement.columns import agree
+from dsml_flower.tables.agreement.lacking_columns import AT_NO_SITE
 from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import Summary, names_only
 from dsml_flower.tables.schema import Schema
@@ -113,7 +114,10 @@ class ColumnAgreement:
         """Return the agreement on the names alone, with every level that any site named."""
         summaries = self._participants.summaries
         draft = self._agree({site: with_a_row(summary) for site, summary in summaries.items()}, to_be_counted)
-        if draft.schema is None:
+        unknown_columns = [problem for problem in draft.problems if problem.code == AT_NO_SITE]
+        if unknown_columns:  # They leave no row complete, so any other problem may only follow from them.
+            draft.problems = unknown_columns
+        elif draft.schema is None:
             require_some_names(summaries, self._participants.policy)
         draft.schema = _with_levels_for_gaps(draft.settled())
         return draft

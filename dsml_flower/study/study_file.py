@@ -15,7 +15,8 @@ import tomli_w
 
 from dsml_flower.families import family_named
 from dsml_flower.study.keywords import study_from_settings
-from dsml_flower.study.settings import Provenance, Study
+from dsml_flower.study.settings import DESCRIBE, EVALUATE, FIT, Provenance, Study
+from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.toml import read_settings
 
 FORMAT_VERSION = 1
@@ -27,7 +28,10 @@ _PATHS = ("out", "test", "policy", "audit", "consortium", "model")
 
 def read_study(path: Path) -> Study:
     """Read a study.toml. Relative paths in it start from its own folder."""
-    study = study_from_settings(read_settings(path, FORMAT_VERSION), path)
+    settings = read_settings(path, FORMAT_VERSION)
+    if any(isinstance(settings.get(kind), dict) for kind in (DESCRIBE, FIT, EVALUATE)):
+        raise InputError(f"{path} is a plan of several analyses. Run it with: dsml-flower plan {path}")
+    study = study_from_settings(settings, path)
     return replace(with_paths_from(study, path.parent), provenance=_provenance_of(path.read_bytes()))
 
 

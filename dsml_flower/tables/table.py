@@ -129,7 +129,7 @@ class Table:
     patients_left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # as `left_out`, under a policy
     declared_patients: np.ndarray | None = None  # a number for each row's patient, by the site's own `patient` column
     random_groups: np.ndarray | None = None  # a number for each row's label in the column of (1 | COL), or -1
-    identities: Identities | None = None  # only where the site keeps a memory
+    identities: Identities | None = None  # only where the site keeps a memory, or rows are dealt by them
     repeating_identifier: str | None = None  # a column that seems to name patients, by which nothing counts them
     cohort_gaps: tuple[str, ...] = ()  # under --cohort, the columns whose gaps have cost it rows
     gaps_in_file: tuple[str, ...] = ()  # under a policy, the columns that some row of the whole file may lack

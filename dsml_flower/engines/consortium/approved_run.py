@@ -5,19 +5,21 @@ from dataclasses import replace
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from dsml_flower.engines.consortium.known_columns import KnownColumns
 from dsml_flower.engines.consortium.petition import Draft
 from dsml_flower.engines.consortium.relay import RelayGrid
 from dsml_flower.engines.grid.nodes import pair_up
-from dsml_flower.engines.grid.running import run_on_grid
+from dsml_flower.engines.grid.running import StudyLink
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.messages import QUERY, Header
-from dsml_flower.protocol.study_messages import Close
+from dsml_flower.protocol.study_messages import Close, Describe, Introduction
 from dsml_flower.report.contents import Report
 from dsml_flower.report.participation import Absentee
 from dsml_flower.report.sharing import shared_with
 from dsml_flower.study.analysis import Analysis
+from dsml_flower.study.course import run_analysis
 from dsml_flower.study.results import Results
-from dsml_flower.study.settings import FIT
+from dsml_flower.study.settings import FIT, Study
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import sites_named
@@ -30,13 +32,28 @@ class RefusedAsNear(RunError):
     """The study's patients differ by only a few from an earlier one's, so it becomes a new request."""
 
 
+class NotingLink(StudyLink):
+    """A link that keeps the names of the sites' columns in the coordinator's folder."""
+
+    def __init__(self, grid: Grid, study: Study, names: dict[int, str], draft: Draft) -> None:
+        super().__init__(grid, study, names)
+        self._draft = draft
+
+    def introduce(self, request: Describe, header: Header) -> dict[str, Introduction]:
+        introductions = super().introduce(request, header)
+        summaries = {site: introduction.summary for site, introduction in introductions.items()}
+        KnownColumns(self._draft.item.drafter.register).note(self._draft.header, summaries)
+        return introductions
+
+
 def run_approved(analysis: Analysis, draft: Draft, relay: RelayGrid, grid: Grid) -> Results:
     """Run the study, and send each site the report. `grid` is the `relay`, or one that shares its trips."""
     study = analysis.study
     proposal = draft.header.proposal
     analysis = analysis.having(masked=proposal.masked, timeout=study.timeout or TRIP_SECONDS)
     try:
-        results = run_on_grid(grid, analysis, relay.names, proposal)
+        link = NotingLink(grid, analysis.study, relay.names, draft)
+        results = run_analysis(analysis, link, proposal, link.began)
     except RunError as failure:
         if relay.last_errors == {wire.ErrorCode.NEAR}:
             raise RefusedAsNear(failure.text) from None

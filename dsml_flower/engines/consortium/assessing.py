@@ -60,6 +60,7 @@ def assess(request: Approval, site_file: Path, out: Path, scratch: Memory | None
         problems=tuple(map(spelled, problems)),
         doubt=spelled(reason) if verdict and verdict.answer == "depends" else "",
         warnings=tuple(spelled(warning.text) for warning in findings.warnings),
+        lacking=tuple(findings.lacking),
     )
 
 

@@ -10,18 +10,17 @@ from typing import NamedTuple
 
 from flwr.app import Message
 
-from dsml_flower.engines.consortium.approved_run import CLOSING_SECONDS, TRIP_SECONDS
+from dsml_flower.engines.consortium.approved_run import CLOSING_SECONDS, TRIP_SECONDS, NotingLink
 from dsml_flower.engines.consortium.petition import Draft
 from dsml_flower.engines.consortium.plan_items import lacks_its_model
 from dsml_flower.engines.consortium.plan_line import PlanLine
-from dsml_flower.engines.grid.running import StudyLink, run_on_grid
 from dsml_flower.engines.grid.side_by_side import Errand
 from dsml_flower.engines.grid.trip_grid import TripGrid, answered, with_ids
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.messages import QUERY, Request
 from dsml_flower.protocol.stop_messages import Stop, StopAtMeasurement
 from dsml_flower.protocol.study_messages import Describe
-from dsml_flower.study.course import as_one_error
+from dsml_flower.study.course import as_one_error, run_analysis
 from dsml_flower.study.replies import opening
 from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
 from dsml_flower.support.log import log, silenced
@@ -79,10 +78,11 @@ def _run_on(replay: "_Replay", draft: Draft) -> None:
     """Run an analysis as far as the replies go."""
     analysis = draft.item.drafter.analysis.having(masked=True)
     names = dict(zip(replay.get_node_ids(), draft.sites, strict=True))
+    link = NotingLink(replay, analysis.study, names, draft)
     if lacks_its_model(draft.item) or len(names) == 1:  # With nothing to agree, only a site's own error counts.
-        StudyLink(replay, analysis.study, names).introduce(_names_only(draft), draft.header)
+        link.introduce(_names_only(draft), draft.header)
     else:
-        run_on_grid(replay, analysis, names)
+        run_analysis(analysis, link, None, link.began)
 
 
 class _AsksForMore(Exception):

@@ -35,6 +35,8 @@ class OpenRequest:
     sites: tuple[str, ...]
     asked: datetime
     nearness: str = ""  # the refusal that made it a new request, if it comes near an earlier study
+    plan: str = ""  # the folder of a plan's results
+    replaces: tuple[str, ...] = ()  # the requests for that plan's earlier edits
 
 
 class OpenRequests:
@@ -51,8 +53,11 @@ class OpenRequests:
                 requests.append(read_record(OpenRequest, path, "an open request"))
         return sorted(requests, key=lambda request: request.asked)
 
-    def request_for(self, headers: Sequence[Header], nearness: str) -> OpenRequest:
-        """Return the open request for a study, or for a plan's analyses. It is made if there is none."""
+    def request_for(self, headers: Sequence[Header], nearness: str, plan: str = "") -> OpenRequest:
+        """Return the open request for a study, or for a plan's analyses. It is made if there is none.
+
+        A `plan` has one open request at a time, and one more for its near analyses.
+        """
         digests = sorted(map(digest_of_study, headers))
         study = digests[0] if len(digests) == 1 else hashlib.sha256(" ".join(digests).encode()).hexdigest()
         proposal = headers[0].proposal
@@ -60,6 +65,8 @@ class OpenRequests:
         for request in self.all():
             if request.study == study and (request.nearness or not nearness):
                 return request
+        of_the_plan = [request for request in self.all() if plan and request.plan == plan]
+        replaced = [request for request in of_the_plan if bool(request.nearness) == bool(nearness)]
         request = OpenRequest(
             id=secrets.token_hex(ID_DIGITS // 2),
             study=study,
@@ -68,8 +75,12 @@ class OpenRequests:
             sites=tuple(sorted(sites)),
             asked=datetime.now(UTC),
             nearness=nearness,
+            plan=plan,
+            replaces=tuple(id for earlier in replaced for id in (*earlier.replaces, earlier.id)),
         )
         write_atomically({self.folder / f"{request.id}.json": record_bytes(request)})
+        for earlier in replaced:
+            self._take_back(earlier.id)
         return request
 
     def note_nearness(self, header: Header, refusal: str) -> None:
@@ -108,8 +119,12 @@ class OpenRequests:
         if not _is_well_formed(id):
             raise InputError(f"{quoted(id)} is not the ID of a request.")
         write_atomically({self._mark(id): b""})
+        self._take_back(id)
+
+    def _take_back(self, id: str) -> None:
+        """Close a request, and keep it from the sites that have not fetched it."""
         self.close(id)
-        for site in members:
+        for site in self.register.members():
             for message in self.register.outbox(site).glob(f"{id}*"):
                 message.unlink(missing_ok=True)
 

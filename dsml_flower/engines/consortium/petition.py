@@ -45,8 +45,10 @@ class Draft:
 class Petition:
     """Drafts its items from the register, which may change while they wait."""
 
-    def __init__(self, items: Sequence[Item]) -> None:
+    def __init__(self, items: Sequence[Item], plan: str = "") -> None:
+        """`plan` is the folder of a plan's results."""
         self.items = items
+        self.plan = plan
         self.wait = items[0].drafter.study.wait
         self._requests = OpenRequests(items[0].drafter.register)
         self._sites: dict[str, list[str]] = {}  # by the item's name
@@ -89,7 +91,7 @@ def nearness_of(drafts: Sequence[Draft]) -> str:
     return "\n".join(_about(draft.item, draft.nearness) for draft in drafts if draft.nearness)
 
 
-def proposing(drafts: Sequence[Draft], site: str, id: str) -> tuple[Propose, Header]:
+def proposing(drafts: Sequence[Draft], site: str, id: str, replaces: tuple[str, ...] = ()) -> tuple[Propose, Header]:
     """Return the message that asks a site for approval. It has only those of a plan's analyses that the site is in."""
     first = drafts[0]
     if not first.item.name:
@@ -100,7 +102,7 @@ def proposing(drafts: Sequence[Draft], site: str, id: str) -> tuple[Propose, Hea
         if site in draft.sites
     )
     of_the_plan = Proposal(purpose=first.header.proposal.purpose, asker=first.header.proposal.asker)
-    return Propose(id=id, analyses=analyses), Header(options=ColumnOptions(), proposal=of_the_plan)
+    return Propose(id=id, analyses=analyses, replaces=replaces), Header(options=ColumnOptions(), proposal=of_the_plan)
 
 
 def _about(item: Item, text: str) -> str:

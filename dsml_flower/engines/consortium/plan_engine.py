@@ -5,7 +5,7 @@ patients differ by only a few, needs each operator's own yes. It is put off to a
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +13,10 @@ from pathlib import Path
 from dsml_flower.analyses.fit.defaults import replacement_for
 from dsml_flower.analyses.plan.engine import Ending, Finished
 from dsml_flower.analyses.plan.entries import Entry, Plan
+from dsml_flower.analyses.plan.problems import bystanders, problems_by_analysis
 from dsml_flower.engines.consortium.approved_run import RefusedAsNear, run_approved
 from dsml_flower.engines.consortium.first_look import Fault, Look, faults_in_names, stop
+from dsml_flower.engines.consortium.known_columns import KnownColumns
 from dsml_flower.engines.consortium.line import Line
 from dsml_flower.engines.consortium.open_requests import OpenRequests
 from dsml_flower.engines.consortium.petition import Draft, Item, Petition
@@ -35,6 +37,7 @@ from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log_reported
 from dsml_flower.support.notices import Notice
+from dsml_flower.support.text import listed
 
 # An approval holds for one purpose, so this must not change with the plan's title or its analyses.
 _USUAL_PURPOSE = "The analyses of a paper"
@@ -44,6 +47,7 @@ class ConsortiumEngine:
     def __init__(self, plan: Plan) -> None:
         self._place = plan.place
         self._register = Register(Path(plan.place.consortium or ""))
+        self._known_columns = KnownColumns(self._register)
         purpose = stated_purpose(plan.place) or _USUAL_PURPOSE
         self._ticket = Ticket(run=str(secrets.randbits(63)), purpose=purpose, asker=account())
 
@@ -55,10 +59,21 @@ class ConsortiumEngine:
         problems = {}
         for entry in entries:
             try:
-                _draft_of(item_of(entry, unfinished, self._register, self._ticket)._replace(heading=""))
+                draft = _draft_of(item_of(entry, unfinished, self._register, self._ticket)._replace(heading=""))
+                if draft is not None:
+                    self._known_columns.require(draft.header)
             except (InputError, RunError) as problem:
                 problems[entry.name] = problem.text
         return problems
+
+    def what_is_unchecked(self, entries: Sequence[Entry]) -> list[str]:
+        if not entries:
+            return []
+        notes = ["Only the sites can tell whether their columns and their rules allow it."]
+        unseen = self._known_columns.never_seen([entry.analysis().study.column_options() for entry in entries])
+        if unseen:
+            notes.append(f"No earlier study here has read {listed(unseen, len(unseen))}. Check the spelling.")
+        return notes
 
     def data_digest(self) -> str:
         return ""  # A site tells nothing of its data before it has approved.
@@ -72,7 +87,7 @@ class ConsortiumEngine:
             closing(Line(register, int(self._ticket.run), self._place.wait)) as line,
             cores.using(self._place.jobs or cores.available_cores()),
         ):
-            return _Rounds(entries, finished, line, place).run()
+            return _Rounds(entries, finished, line, place, self._place.out or "").run()
 
 
 def _draft_of(item: Item) -> Draft | None:
@@ -85,7 +100,9 @@ def _draft_of(item: Item) -> Draft | None:
 class _Rounds:
     """Takes a plan's analyses from their request to their end."""
 
-    def __init__(self, entries: Sequence[Entry], finished: Finished, line: Line, place: Place) -> None:
+    def __init__(self, entries: Sequence[Entry], finished: Finished, line: Line, place: Place, out: str) -> None:
+        """`out` is the plan's folder, by which the requests for its earlier edits are known."""
+        self._out = out
         self._as_given = {entry.name: entry for entry in entries}
         self._unfinished = dict(self._as_given)  # An entry here may have been replaced, to suit its label.
         self._finished = finished
@@ -94,7 +111,7 @@ class _Rounds:
         self._place = place
         self._drafts: dict[str, Draft] = {}  # of the present round
         self._sound: set[str] = set()  # those that have passed a first look
-        self._runs: dict[str, int] = {}  # in which they had it, and will go on
+        self._looks: dict[str, Look] = {}  # of those that are still to go on in the same run
         self._replaced: dict[str, Notice] = {}  # the warning on each entry that was
         self._put_off: set[str] = set()  # in the present round
         self._refusals: set[tuple[str, str]] = set()  # each name and text for which an analysis has been put off
@@ -116,6 +133,7 @@ class _Rounds:
                 self._place.wait_for_turn(sorted({site for draft in self._drafts.values() for site in draft.sites}))
                 self._put_off = set()
                 run_side_by_side(entries, self._run_one, self._attend, remembered=True, deliver=self._shared.deliver)
+                self._stop(list(self._looks), {})  # These are the evaluations whose fits gave no model.
         return self._shared.trips
 
     def _item_of(self, entry: Entry) -> Item:
@@ -132,7 +150,7 @@ class _Rounds:
         return [entry for entry in entries if entry.name not in later] or entries
 
     def _get_approval(self, entries: Sequence[Entry]) -> None:
-        petition = Petition([self._item_of(entry) for entry in entries])
+        petition = Petition([self._item_of(entry) for entry in entries], plan=self._out)
         try:
             with as_one_error():
                 drafts = Proposer(petition, self._line, self._place).approved()
@@ -145,23 +163,20 @@ class _Rounds:
         looks = []
         for name, draft in self._drafts.items():
             if name not in self._sound and self._can_be_looked_at(draft):
-                self._runs[name] = secrets.randbits(63)
-                looks.append(Look(draft, self._runs[name]))
+                self._looks[name] = Look(draft, secrets.randbits(63))
+                looks.append(self._looks[name])
         faults = faults_in_names(looks, self._shared) if looks else {}
         self._sound |= {look.draft.item.name for look in looks}.difference(faults)
         replaced = [name for name, fault in faults.items() if self._replace(name, fault)]
         lasting = {name: fault for name, fault in faults.items() if name not in replaced}
-
-        # An evaluation's own run will name its model, and a run cannot change after its first message.
-        ended = [
-            look for look in looks if lasting or look.draft.item.name in replaced or lacks_its_model(look.draft.item)
-        ]
-        stop(ended, faults, self._shared)
-        for look in ended:
-            del self._runs[look.draft.item.name]
+        self._stop(list(self._looks) if lasting else replaced, faults)
         if lasting:
             raise self._as_one_error(lasting)
         return not replaced
+
+    def _stop(self, names: Sequence[str], faults: Mapping[str, Fault]) -> None:
+        """End the runs in which these analyses had their first look."""
+        stop([self._looks.pop(name) for name in names], faults, self._shared)
 
     def _can_be_looked_at(self, draft: Draft) -> bool:
         """Only a model says which columns it needs of another table, unless a formula does."""
@@ -187,10 +202,11 @@ class _Rounds:
         return True
 
     def _as_one_error(self, faults: dict[str, Fault]) -> Fault:
-        headings_by_text: dict[str, list[str]] = {}
-        for name, fault in faults.items():
-            headings_by_text.setdefault(fault.text, []).append(self._unfinished[name].heading)
-        lines = [f"{', '.join(headings)}: {text}" for text, headings in headings_by_text.items()]
+        entries = list(self._unfinished.values())
+        problems = {name: fault.text for name, fault in faults.items()}
+        for name in bystanders(entries, problems):
+            del problems[name]
+        lines = problems_by_analysis(entries, problems)
         lines.append("The sites have told only names and sizes for these analyses, and none has been run.")
         kind = InputError if any(isinstance(fault, InputError) for fault in faults.values()) else RunError
         return kind("\n".join(lines))
@@ -200,7 +216,8 @@ class _Rounds:
         analysis = as_proposed(entry, analysis)
         if lacks_its_model(draft.item):
             draft = self._with_its_model(draft, analysis)
-        relay = self._shared.grid_of(draft.sites, self._runs.pop(entry.name, secrets.randbits(63)))
+        look = self._looks.pop(entry.name, None)
+        relay = self._shared.grid_of(draft.sites, secrets.randbits(63) if look is None else look.run)
         try:
             return run_approved(analysis, draft, relay, share(relay))
         except RefusedAsNear as refusal:

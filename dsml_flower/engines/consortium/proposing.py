@@ -62,6 +62,7 @@ class Proposer:
         self._requests = OpenRequests(self.register)
         self._proposed: list[Draft] = []
         self._id = ""  # of the request for what was last proposed
+        self._replaces: tuple[str, ...] = ()
         self._nearness = ""
         self._has_told_nearness = False
 
@@ -130,9 +131,12 @@ class Proposer:
 
     def _open_request(self, drafts: list[Draft]) -> None:
         """Find or make the request for these drafts. One from an earlier command keeps its ID and its nearness."""
-        request = self._requests.request_for([draft.header for draft in drafts], nearness_of(drafts))
+        request = self._requests.request_for(
+            [draft.header for draft in drafts], nearness_of(drafts), self.petition.plan
+        )
         self._proposed = drafts
         self._id = request.id
+        self._replaces = request.replaces
         self._nearness = request.nearness
 
     def _tell_nearness_once(self) -> None:
@@ -192,7 +196,7 @@ class Proposer:
         return _Wait.FOR_APPROVAL
 
     def _ask(self, site: str, drafts: list[Draft], revision: str) -> None:
-        content = wire.encode_requests({site: proposing(drafts, site, self._id)})[site]
+        content = wire.encode_requests({site: proposing(drafts, site, self._id, self._replaces)})[site]
         parcel = parcel_of(content, QUERY, site, self.line.run)
         # The proposal goes on disk too, since a site that looks online may have just gone.
         message_id = self._requests.leave_for(site, self._id, parcel.body)

@@ -203,6 +203,7 @@ class _Check:
         """Note the columns that the study leaves to the absent sites, and return a table that stands for theirs."""
         options = self.study.column_options()
         lacking = [name for name in options.may_be_lacking() if table.column(name).missing().all()]
+        self.findings.lacking += lacking
         if lacking:
             what = "count as missing" if options.impute is None else "are imputed if enough other sites have them"
             note = f"Site {quoted(site)} has no values of {listed(lacking)}. They {what}."

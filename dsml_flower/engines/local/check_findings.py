@@ -52,6 +52,7 @@ class CheckFindings:
     problems: list[Notice] = field(default_factory=list)
     notes: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)  # The columns that are left to the absent sites.
     answers_nothing: bool = False  # Some site does not know which column names the patient.
 
     # What a rehearsal under the sites' policies found.

@@ -26,7 +26,7 @@ from dsml_flower.study.settings import Study
 from dsml_flower.study.study_file import named_file
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, LabelIsMeasurement
-from dsml_flower.support.text import check_site_name, listed, nearest, quoted
+from dsml_flower.support.text import check_site_name, listed, nearest, quoted, sites_named
 from dsml_flower.tables.agreement.columns import agree
 from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import summarise
@@ -115,13 +115,16 @@ def options_for_reading(study: Study) -> ColumnOptions:
 
 def rehearsed_patients(study: Study, policy: Policy, site: str) -> PatientSettings:
     """A rehearsal takes the patient column from the file that has its policy, and remembers under ⟦audit⟧."""
+    # Studies that share their rows by ⟦required⟧ must share their sites too, whatever their outcomes.
+    dealt_by_identity = study.sites is not None and bool(study.required)
     if policy is UNRESTRICTED:
-        return PatientSettings()
+        return PatientSettings(dealt_by_identity=dealt_by_identity)
     is_split = _splits_one_table(study)
     has_file = study.policy is not None and study.policy != POLICY_FROM_PYTHON
     return PatientSettings(
         column=read_patient_column(Path(study.policy or "")) if has_file else None,
         protected=True,
+        dealt_by_identity=dealt_by_identity,
         memory=Path(study.audit) if study.audit and memory_in(Path(study.audit), policy) else None,
         recall=recall_in_rehearsal(study, None if is_split else site),
         table="" if is_split else site,
@@ -155,25 +158,37 @@ def read_sites(
             site_options = replace(options, site=site)
             return read_table(source, site_options, study.file_format(site), None, patients[site], for_a_site)
         except InputError as problem:
-            return problem.at(_place_of_unsplit(source) if to_split else place_of(site, source))
+            return problem
 
     with cores.using(study.jobs or cores.available_cores()):
-        return _read_all(sources, read)
+        results = _read_all(sources, read)
+    problems = {site: result for site, result in results.items() if isinstance(result, InputError)}
+    if problems:
+        places = {
+            site: _place_of_unsplit(sources[site]) if to_split else place_of(site, sources[site]) for site in problems
+        }
+        raise _as_one_error(problems, places)
+    return {site: result for site, result in results.items() if isinstance(result, Table)}
 
 
-def _read_all(sources: Mapping[str, Any], read: Callable[[str], Table | InputError]) -> dict[str, Table]:
-    """Read each site's table, in the order of their names, and raise their problems together."""
+def _read_all(sources: Mapping[str, Any], read: Callable[[str], Table | InputError]) -> dict[str, Table | InputError]:
+    """Read each site's table, in the order of their names."""
     sites = sorted(sources)
     if any(map(_is_a_file, sources.values())):  # A file's reader has threads of its own.
         results = [read(site) for site in sites]
     else:
         results = list(cores.parallel_map(read, sites))
-    problems = [result for result in results if isinstance(result, InputError)]
-    if any(isinstance(problem, LabelIsMeasurement) for problem in problems):
-        raise LabelIsMeasurement.joined(problems)
-    if problems:
-        raise InputError.joined(problems)
-    return {site: result for site, result in zip(sites, results, strict=True) if isinstance(result, Table)}
+    return dict(zip(sites, results, strict=True))
+
+
+def _as_one_error(problems: Mapping[str, InputError], places: Mapping[str, str]) -> InputError:
+    """Join the sites' problems. One that all of several sites have, such as a misspelt column, is said once."""
+    errors = [problem.at(places[site]) for site, problem in problems.items()]
+    _, *others = problems
+    if len(others) > 1 and len({problem.text for problem in problems.values()}) == 1:
+        errors[1:] = [InputError(f"The same holds for {sites_named(others)}.")]
+    is_a_measurement = any(isinstance(problem, LabelIsMeasurement) for problem in problems.values())
+    return (LabelIsMeasurement if is_a_measurement else InputError).joined(errors)
 
 
 def split_sites(tables: dict[str, Table], study: Study, *, with_emptied: bool = False) -> dict[str, Table]:

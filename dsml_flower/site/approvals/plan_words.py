@@ -43,6 +43,7 @@ _FURTHER_SETTINGS = {
     "cv": "cross-validated by {}",
     "holdout": "a share of {} held back",
 }
+_HOW_IT_IMPUTES = "Missing values are imputed at this site, from models of all sites. No imputed value leaves."
 
 
 def plan_in_brief(plan: Approval, assessments: Assessments, others: Sequence[Approval]) -> dict[str, str]:
@@ -61,6 +62,8 @@ def plan_in_brief(plan: Approval, assessments: Assessments, others: Sequence[App
         "Columns": f"{listed(columns_of(plan), _MAX_COLUMNS) or 'none'}, of the table {listed(tables)}",
         "Sites": sites_in_words(plan, others),
     }
+    if any("impute" in analysis.scope.rows for analysis in analyses) and "impute" not in shared:
+        words["Imputation"] = _HOW_IT_IMPUTES
     lines = [f"- {_line_of(analysis, plan, shared, assessments[analysis.name])}" for analysis in analyses]
     earlier = _approved_before(plan)
     if earlier:
@@ -99,9 +102,12 @@ def columns_of(plan: Approval) -> list[str]:
 
 
 def _shared_settings(analyses: Sequence[Approval]) -> dict[str, Any]:
-    """Return the settings that all have, with any condition that each has or narrows."""
+    """Return the settings that all have, with any condition that each has or narrows, and the columns all require."""
     first, *others = (analysis.scope.rows for analysis in analyses)
     shared = {name: value for name, value in first.items() if all(rows.get(name) == value for rows in others)}
+    required = [name for name in first.get("required", ()) if all(name in rows.get("required", ()) for rows in others)]
+    if required:
+        shared["required"] = required
     conditions = [str(rows.get("where", "")) for rows in (first, *others)]
     widest = min(conditions, key=len)
     if widest and all(condition == widest or _narrowing(condition, widest) for condition in conditions):
@@ -189,7 +195,10 @@ def _line_of(analysis: Approval, plan: Approval, shared: Mapping[str, Any], asse
         is_all = len(scope.columns) == len(columns_of(plan))
         phrases.append("on all these columns" if is_all else f"on {listed(scope.columns, _MAX_COLUMNS) or 'none'}")
     own = _own_settings(scope, shared)
+    n_imputations = own.pop("impute", None)
     phrases += settings_in_words(own)
+    if n_imputations:
+        phrases.append(f"imputed {n_imputations} times")
     for name, words in _FURTHER_SETTINGS.items():
         if is_set(settings.get(name)):
             phrases.append(words.format(quoted_in_full([str(settings[name])])))
@@ -210,8 +219,12 @@ def _own_settings(scope: Scope, shared: Mapping[str, Any]) -> dict[str, Any]:
     own = {name: value for name, value in scope.rows.items() if name not in (*shared, *OUTCOME_SETTINGS)}
     if "where" in shared and scope.rows["where"] != shared["where"]:
         own["where"] = _narrowing(scope.rows["where"], shared["where"])
-    if "required" in shared:  # The cohort has no gap in any analysis's columns.
-        own.pop("complete_cases", None)
+    if "required" in shared:
+        further = [name for name in scope.rows["required"] if name not in shared["required"]]
+        if further:
+            own["required"] = further
+        if "where" not in own:  # It requires all its columns. A subgroup may have further ones.
+            own.pop("complete_cases", None)
     return own
 
 

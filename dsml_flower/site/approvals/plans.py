@@ -18,6 +18,12 @@ from dsml_flower.tables.options import ColumnOptions
 
 def standing_of_plan(request: Propose, call: Call, approvals: Approvals) -> Approval:
     """Return a no to any of the analyses, a yes if each has one, or else the request for those that have none."""
+    standing = _standing(request, call, approvals)
+    approvals.void_replaced(request.replaces, standing.id)
+    return standing
+
+
+def _standing(request: Propose, call: Call, approvals: Approvals) -> Approval:
     known = approvals.all()
     analyses = []
     approving = []

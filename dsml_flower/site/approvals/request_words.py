@@ -53,6 +53,7 @@ class Assessment:
     problems: tuple[str, ...] = ()  # for which the site would refuse it, whatever the others hold
     doubt: str = ""  # why the site's own rows do not suffice, if only the total can decide
     warnings: tuple[str, ...] = ()
+    lacking: tuple[str, ...] = ()  # the columns that the table lacks, and for which the rehearsal made values up
 
 
 def in_brief(request: Approval, assessment: Assessment, others: Sequence[Approval]) -> dict[str, str]:
@@ -94,7 +95,7 @@ def what_to_note(request: Approval, assessment: Assessment) -> str:
         return _OWN_FIGURES
     if assessment.near or assessment.near_in_plan or assessment.unmatched:
         return _MAY_BE_NEAR
-    return _MAY_BE_REFUSED if assessment.doubt else ""
+    return _MAY_BE_REFUSED if assessment.doubt or assessment.lacking else ""
 
 
 def nearness_in_words(request: Approval, assessment: Assessment) -> dict[str, str]:
@@ -218,6 +219,11 @@ def objections(request: Approval, assessment: Assessment) -> Iterator[str]:
         yield (
             "It may be refused even after a yes. That depends on the other sites, since on your patients alone it "
             f"would stop: {_cause_in(assessment.doubt)}"
+        )
+    if assessment.lacking and not assessment.problems:
+        yield (
+            f"Your table has no values of {listed(assessment.lacking)}. Unless other sites have, it cannot run even "
+            "after a yes. If the name looks misspelt, say no and tell the analyst."
         )
     if "rows" in scope.in_the_clear:
         yield "Whole rows of your patients leave, and the model holds them."

@@ -205,6 +205,12 @@ class Approvals:
             self._decide(request, "void", "dsml-flower", "it was withdrawn by the coordinator.") for request in live
         ]
 
+    def void_replaced(self, ids: Collection[str], successor: str) -> None:
+        """Void the requests for a plan's earlier edits, if they still wait. A yes or a no stays."""
+        for request in self.all():
+            if shared_id(request.id) in ids and request.id != successor and request.latest.decision == "pending":
+                self._decide(request, "void", "dsml-flower", f"the plan was edited since. See request {successor}.")
+
     def require_live(self, id: str, run: int, analysis: str = "", tells_only_names: bool = False) -> Approval:
         """Return the approval, or that of a plan's `analysis`. Raise if this run may not use it.
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ OWN_RESULTS = "own-results.json"
 RUN = "run.json"
 _MAX_NAME_LENGTH = 50
 _MAX_ANALYSIS_LENGTH = 25
+_CHANGED = "the study changed after its first message."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class _Run:
     study: str
     folder: str
     analysis: str = ""  # its name, if the approval is a plan's
+    awaits_its_model: bool = False  # it is a plan's evaluation that has told only names, before its model was fitted
 
 
 class Grant(NamedTuple):
@@ -39,18 +41,27 @@ class Grant(NamedTuple):
 
 
 def grant_for(call: Call, tells_only_names: bool = False) -> Grant:
-    """Raise unless the run is within a live approval, and is still the study that it was in its first message."""
+    """Raise unless the run is within a live approval, and is still the study that it was in its first message.
+
+    A plan's evaluation has its names checked before its model exists. So it may begin once more, to name that model.
+    """
     out = call.site.out or Path()
     approvals = Approvals(out, call.site.auto_approve)
     record = _known(out, call.run)
-    if record is None:
+    study = digest_of_study(call.header)
+    if record is None or (record.awaits_its_model and tells_only_names and record.study != study):
         request = approvals.standing(call, ask=False)
         if request is None:
             raise NotApproved(WAITING)
+        if record is not None and request.name != record.analysis:
+            raise NotApproved(_CHANGED)
         approvals.require_live(request.id, call.run, request.name, tells_only_names)
-        record = _begin(out, call, request)
-    if record.study != digest_of_study(call.header):
-        raise NotApproved("the study changed after its first message.")
+        record = _begin(out, call, request, record, tells_only_names)
+    if record.study != study:
+        raise NotApproved(_CHANGED)
+    if record.awaits_its_model and not tells_only_names:
+        record = replace(record, awaits_its_model=False)
+        write_atomically(_files_of(record, out))
     approval = approvals.require_live(record.approval, call.run, record.analysis, tells_only_names)
     approval.scope.check_fellows(call.header)
     return Grant(approval, out / "studies" / record.folder)
@@ -89,19 +100,24 @@ def _known(out: Path, run: int) -> _Run | None:
     return read_record(_Run, path, "the record of a run") if path.exists() else None
 
 
-def _begin(out: Path, call: Call, approval: Approval) -> _Run:
-    """Make the run's folder, and record the approval that it runs under."""
-    folder = _unused_folder(out / "studies", approval.scope.purpose, approval.name)
-    record = _Run(str(call.run), approval.id, digest_of_study(call.header), folder.name, approval.name)
-    settings = with_the_settings_in_force(call.header).settings
-    write_atomically(
-        {
-            folder / "study.toml": tomli_w.dumps({"format-version": 1, **settings}).encode(),
-            folder / RUN: record_bytes(record),
-            out / "approvals" / "runs" / f"{call.run}.json": record_bytes(record),
-        }
+def _begin(out: Path, call: Call, approval: Approval, earlier: _Run | None, tells_only_names: bool) -> _Run:
+    """Make the run's folder, unless it has one from an `earlier` beginning, and record its approval."""
+    if earlier is None:
+        folder = _unused_folder(out / "studies", approval.scope.purpose, approval.name)
+    else:
+        folder = out / "studies" / earlier.folder
+    awaits_its_model = earlier is None and tells_only_names and approval.model_of is not None
+    record = _Run(
+        str(call.run), approval.id, digest_of_study(call.header), folder.name, approval.name, awaits_its_model
     )
+    settings = tomli_w.dumps({"format-version": 1, **with_the_settings_in_force(call.header).settings})
+    write_atomically({folder / "study.toml": settings.encode()} | _files_of(record, out))
     return record
+
+
+def _files_of(record: _Run, out: Path) -> dict[Path, bytes]:
+    paths = (out / "studies" / record.folder / RUN, out / "approvals" / "runs" / f"{record.run}.json")
+    return dict.fromkeys(paths, record_bytes(record))
 
 
 def _unused_folder(studies: Path, purpose: str, analysis: str) -> Path:

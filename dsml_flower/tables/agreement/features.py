@@ -51,7 +51,7 @@ class FeatureMerge:
         text = _of_kind(by_site, "category")
         empty = _of_kind(by_site, "empty")
         lacking = [site for site in self.summaries if site not in by_site]
-        if lacking and not self.options.allows_lacking_columns:
+        if lacking and not self.options.site_may_lack(name):
             self.result.add_problem(
                 f"{about} is at {sites_named(by_site)} but not at {sites_named(lacking)}. Give it one name "
                 "everywhere, or leave it out with ⟦drop⟧. A regression can impute it there, with ⟦impute=20⟧."

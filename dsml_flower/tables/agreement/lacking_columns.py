@@ -14,6 +14,8 @@ from dsml_flower.tables.options import ColumnOptions
 # One site cannot show how far a column differs between sites, and a total of its values would be that site's own.
 FEWEST_HOLDERS = 2
 
+AT_NO_SITE = "at-no-site"  # The code of the problem that no file has a column, whichever rows are chosen.
+
 BySite = Mapping[str, ColumnSummary]
 
 
@@ -26,8 +28,9 @@ def check_lacking_columns(
     nowhere = [name for name in options.may_be_lacking() if _is_in_no_file(name, summaries)]
     known = [key for key in by_key if key not in map(column_key, nowhere)]
     for name in nowhere:
+        setting = next(setting for setting, used in options.used_columns() if column_key(used) == column_key(name))
         hint = nearest(column_key(name), known)
-        result.add_problem(f"There is no column {quoted(name)} at any site. Correct ⟦formula⟧ or ⟦auxiliary⟧.{hint}")
+        result.add_problem(f"There is no column {quoted(name)} at any site. Correct {setting}.{hint}", code=AT_NO_SITE)
 
     computed = {column_key(name) for name, variable in options.variables().items() if name != variable.source.value}
     holders_by_name = {}

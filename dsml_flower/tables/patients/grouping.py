@@ -17,6 +17,7 @@ from dsml_flower.tables.names import column_key, level_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.patients.cell_hashes import MISSING, CellHashes, combined, count_distinct
 from dsml_flower.tables.patients.identifiers import Identifier, find_identifier, may_name_the_patient, within_sites
+from dsml_flower.tables.patients.identities import choose_key_columns, identities_of
 from dsml_flower.tables.patients.key_columns import recognise
 from dsml_flower.tables.patients.settings import Identities, PatientSettings
 from dsml_flower.tables.read.sheet import Sheet
@@ -58,7 +59,7 @@ def without_patient_column(options: ColumnOptions, settings: PatientSettings) ->
 def patients_in(sheet: Sheet, settings: PatientSettings) -> Patients:
     """Work out each row's patient, as far as the owner's settings need it."""
     if settings.name is None and not settings.protected and settings.memory is None:
-        return Patients()
+        return Patients(identities=_identities_for_dealing(sheet, settings))
     cells = CellHashes(sheet.raw_without_study_settings())
     site_key = None if sheet.site_cells is None else column_key(sheet.site_cells.name)
     patient_key = None
@@ -79,10 +80,22 @@ def patients_in(sheet: Sheet, settings: PatientSettings) -> Patients:
             if key == patient_key:
                 repeating = None
     if settings.memory is None:
-        return Patients(numbers, None, repeating)
+        return Patients(numbers, _identities_for_dealing(sheet, settings), repeating)
     identities, unmatched_on = recognise(cells, settings, patient_key, site_key)
     findings = () if unmatched_on is None else (Finding("", "unmatched", f"first seen on {unmatched_on}"),)
     return Patients(numbers, identities, repeating, findings)
+
+
+def _identities_for_dealing(sheet: Sheet, settings: PatientSettings) -> Identities | None:
+    """Return the identities that a new memory would give the rows, if they are to be dealt by them."""
+    if not settings.dealt_by_identity:
+        return None
+    cells = CellHashes(sheet.raw_without_study_settings())
+    identifier = _undeclared_identifier(cells, settings, None)
+    patient_key = None if identifier is None else identifier.key
+    if settings.name is not None:
+        patient_key = column_key(settings.name)
+    return identities_of(cells, choose_key_columns(cells, patient_key, None), patient_key, None)
 
 
 def _undeclared_identifier(cells: CellHashes, settings: PatientSettings, site_key: str | None) -> Identifier | None:

@@ -38,9 +38,10 @@ class PatientSettings:
 
     column: PatientColumn = None
     protected: bool = False  # Whether a policy counts the table's patients.
-    memory: Path | None = None  # The folder where the site remembers its patients. Without it, rows get no identities.
+    memory: Path | None = None  # The folder where the site remembers its patients. Its rows then get identities.
     table: str = ""  # The table's name in that folder.
     recall: Recall | None = None  # It looks up an earlier cohort in that memory.
+    dealt_by_identity: bool = False  # Rows get identities even without a memory, to be dealt to simulated sites.
     read_only: bool = False  # An operator is only looking, perhaps from another account.
 
     def __post_init__(self) -> None:

@@ -173,8 +173,8 @@ def split_at_random(
 ) -> dict[str, Table]:
     """Deal a table to sites in even, stratified parts or, with `skew`, share out each stratum by Dirichlet(skew).
 
-    The strata are the classes, a column's levels or tenths or, `by` quantity, all rows as one. Sites that keep a memory
-    must get the same patients in every study, so their rows are dealt by identity, and their parts are less even.
+    The strata are the classes, a column's levels or tenths or, `by` quantity, all rows as one. A plan's sites, and
+    those with a memory, must get the same patients in every study. So their rows are dealt by identity, less evenly.
     """
     units = _undivided_units(table)
     n_patients = table.n_rows if units is None else len(np.unique(units))

@@ -156,3 +156,45 @@ def test_a_near_analysis_is_asked_for_again_and_costs_no_other(members):
     assert again["near"] and [analysis["name"] for analysis in again["analyses"]] == ["nearly"]
     assert waiting_ids(members, "bern") == [again["id"]]
     assert "Kept all, last" in run_approved_plan(members, plan, out).out
+
+
+@pytest.mark.slow
+def test_a_column_that_no_site_had_is_refused_before_any_is_asked_again(members):
+    out = members.root / "paper"
+    sound = '[describe.all]\n[fit.main]\nformula = "label ~ age"\n[evaluate.late]\nmodel = "main"\n'
+    run_approved_plan(members, written(members, sound), out)
+    folders = list((members.root / "oslo" / "studies").iterdir())
+    assert len(folders) == 3 and all((folder / "report.json").exists() for folder in folders)
+    assert "stopped" not in done("audit", members.root / "oslo")
+
+    plan = written(members, sound + '[fit.more]\nformula = "label ~ age + dosse"')
+    shown = run_plan(members, plan, out)
+    assert shown.status == 2 and "1 problem" in shown.err
+    assert "[fit.more]: there was no column 'dosse'" in shown.err and "Did you mean 'dose'?" in shown.err
+    assert not waiting_ids(members, "oslo")
+
+    (members.folder / "columns.json").unlink()
+    assert "still waiting for approval" in run_plan(members, plan, out).err
+    approve_the_request(members)
+    assert run_plan(members, plan, out).err.startswith("Error: [fit.more]: ")
+
+
+@pytest.mark.slow
+def test_an_edit_takes_the_place_of_a_waiting_request_and_a_yes_stays(members):
+    out = members.root / "paper"
+    opening = 'impute = 2\n[fit.main]\nformula = "label ~ age"\n[fit.more]\n'
+    run_plan(members, written(members, opening + 'formula = "label ~ age + wieght"'), out)
+    (first,) = members.status("oslo")["pending"]
+    assert first["in_brief"]["Reasons for a no"].startswith("'more': Your table has no values of 'wieght'.")
+    assert first["in_brief"]["Cohort"].count("only rows with a value of") <= 1
+    members.approve(at=["bern"])
+
+    plan = written(members, opening + 'formula = "label ~ age + dose"')
+    run_plan(members, plan, out)
+    (second,) = waiting_ids(members, "oslo")
+    assert second != first["id"] and waiting_ids(members, "bern") == [second]
+    assert [path.stem for path in (members.folder / "requests").glob("*.json")] == [second]
+    (at_bern,) = members.status("bern")["pending"]
+    assert [analysis["approved_by"] for analysis in at_bern["analyses"]] == [first["id"], None]
+    run_plan(members, plan, members.root / "another paper", "--purpose", "Another")
+    assert len(waiting_ids(members, "oslo")) == 2
