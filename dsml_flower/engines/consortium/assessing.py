@@ -37,7 +37,7 @@ def assess(request: Approval, site_file: Path, out: Path, scratch: Memory | None
     problems = [problem.text for problem in findings.problems]
     reason = ""
     if verdict is not None:
-        reason = verdict.why if verdict.refusal is None else verdict.refusal.why
+        reason = verdict.why if verdict.refusal is None else f"under {verdict.refusal.rule}, {verdict.refusal.why}"
         problems = [reason] if verdict.answer == "no" else []
     fellows = {fellow.name: fellow.fingerprint for fellow in request.scope.fellows if fellow.name != site.name}
     if request.scope.masked:  # The rehearsal had stand-ins for the other sites' keys.

@@ -6,6 +6,7 @@ analysis is run on the replies just as it later will be, and is cut short where 
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from flwr.app import Message
@@ -69,7 +70,8 @@ def _names_only(draft: Draft) -> Describe:
 
 def _errand(look: Look, request: Request, line: PlanLine) -> Errand:
     grid = line.grid_of(look.draft.sites, look.run)
-    contents = wire.encode_requests(dict.fromkeys(look.draft.sites, (request, look.draft.header)))
+    header = replace(look.draft.header, in_plan=look.draft.item.name)
+    contents = wire.encode_requests(dict.fromkeys(look.draft.sites, (request, header)))
     messages = [Message(contents[site], node, QUERY) for node, site in grid.names.items()]
     return Errand(grid, messages, look.draft.item.drafter.study.timeout or TRIP_SECONDS)
 

@@ -40,7 +40,7 @@ _MAX_COLUMNS = 40
 _FURTHER_SETTINGS = {
     "against": "tested against {}",
     "effect": "the effect of {}",
-    "cv": "cross-validated by {}",
+    "cv": "cross-validated (cv = {})",
     "holdout": "a share of {} held back",
 }
 _HOW_IT_IMPUTES = "Missing values are imputed at this site, from models of all sites. No imputed value leaves."

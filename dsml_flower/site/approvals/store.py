@@ -76,14 +76,19 @@ class Approvals:
     def standing(self, call: Call, ask: bool, id: str | None = None) -> Approval | None:
         """The request that decides this study. With `ask`, a study that none decides becomes a new one, under `id`."""
         asked = self.as_request(call)
-        decisive = self.answer_to(asked, self.all())
+        decisive = self.answer_to(asked, self.all(), call.header.in_plan)
         if decisive is not None or not ask:
             return decisive
         return self.ask_for(asked, id)
 
-    def answer_to(self, asked: Approval, known: Sequence[Approval]) -> Approval | None:
-        """Return the yes or the no, among the `known` requests, that decides one study. It may be a plan's analysis."""
+    def answer_to(self, asked: Approval, known: Sequence[Approval], name: str = "") -> Approval | None:
+        """Return the yes or the no, among the `known` requests, that decides one study. It may be a plan's analysis.
+
+        A plan's analyses can look alike, as the evaluations of two like fits do. Each takes the one of its `name`.
+        """
         studies = [study for request in reversed(known) for study in request.studies()]
+        if name:
+            studies.sort(key=lambda study: study.name != name)
         after_a_no = _follows_a_no(asked, known)
         for study in studies:
             if self.state_of(study) == "approved" and study.covers(asked) and not (study.automatic and after_a_no):

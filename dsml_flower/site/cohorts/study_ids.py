@@ -42,8 +42,6 @@ def study_in_words(header: Header) -> str:
         words = options.formula or f"a model of {options.label or 'the label'}"
     if options.where:
         words += f" where {options.where}"
-    if header.in_plan:
-        words = f"{header.in_plan} in a plan: {words}"
     if header.proposal.purpose:
         words += f"; purpose: {header.proposal.purpose}"
     return words

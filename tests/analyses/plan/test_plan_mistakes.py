@@ -66,7 +66,7 @@ def test_a_near_analysis_is_told_ways_out_that_work(rows, tmp_path):
         return command("plan", write_plan(tmp_path, SHARED + text), *UNDER_THE_POLICY)
 
     refusal = check(FEW_GAPS + IMPUTED + COMPLETE).err
-    assert "[fit.complete]" in refusal and "'main in a plan: died ~ age + readmitted" in refusal
+    assert "[fit.complete]" in refusal and "is this plan's [fit.main]" in refusal
     assert "`impute` in all or in none" in refusal and "cohort =" not in refusal
     assert check(FEW_GAPS + "[fit.main]\n" + COMPLETE).status == 0
 

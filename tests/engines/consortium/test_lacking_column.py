@@ -14,7 +14,8 @@ def test_the_operator_approves_only_the_columns_that_the_site_has(tmp_path):
         members.edit("c", 'allowed-columns = "all"', 'allowed-columns = ["died", "age", "weight"]')
         assert "still waiting for approval" in members.fit(*study).err
         request = done("site", "status", tmp_path / "c")
-        assert "'age', 'weight', 'died', of the table" in request and "your rules allow it" in request
+        assert "'age', 'weight', 'died', of the table" in request
+        assert "Your table has no values of 'bmi', 'stage'." in request and "would refuse" not in request
         members.approve()
         assert members.fit(*study).status == 0
         report = members.report()

@@ -162,9 +162,14 @@ def test_a_near_analysis_is_asked_for_again_and_costs_no_other(members):
 def test_a_column_that_no_site_had_is_refused_before_any_is_asked_again(members):
     out = members.root / "paper"
     sound = '[describe.all]\n[fit.main]\nformula = "label ~ age"\n[evaluate.late]\nmodel = "main"\n'
-    run_approved_plan(members, written(members, sound), out)
+    sound += '[evaluate.twin]\nmodel = "main"\n'
+    run_plan(members, written(members, sound), out)
+    approve_the_request(members, once=True)
+    shown = run_plan(members, written(members, sound), out)
+    assert shown.status == 0 and "[evaluate.twin] has just the settings of [evaluate.late]" in shown.out, shown.err
     folders = list((members.root / "oslo" / "studies").iterdir())
-    assert len(folders) == 3 and all((folder / "report.json").exists() for folder in folders)
+    assert sorted(folder.name.split("-")[-1] for folder in folders) == ["all", "late", "main", "twin"]
+    assert all((folder / "report.json").exists() for folder in folders)
     assert "stopped" not in done("audit", members.root / "oslo")
 
     plan = written(members, sound + '[fit.more]\nformula = "label ~ age + dosse"')
@@ -186,7 +191,7 @@ def test_an_edit_takes_the_place_of_a_waiting_request_and_a_yes_stays(members):
     run_plan(members, written(members, opening + 'formula = "label ~ age + wieght"'), out)
     (first,) = members.status("oslo")["pending"]
     assert first["in_brief"]["Reasons for a no"].startswith("'more': Your table has no values of 'wieght'.")
-    assert first["in_brief"]["Cohort"].count("only rows with a value of") <= 1
+    assert "nly rows with a value of 'label'" in first["in_brief"]["Cohort"]
     members.approve(at=["bern"])
 
     plan = written(members, opening + 'formula = "label ~ age + dose"')
