@@ -67,9 +67,7 @@ def _check(plan_file: Path, given: dict[str, Any], afresh: bool, verbose: bool) 
     with settings_as("toml"):
         if isinstance(engine, LocalEngine):
             lines += [remark("Warning", warning) for warning in run.warnings_on_names(engine.levels, engine.sites)]
-        else:
-            lines.append(remark("Note", "Only the sites can tell whether their columns and their rules allow it."))
-        lines += [remark("Note", note) for note in whole.notes]
+        lines += [remark("Note", note) for note in (*engine.what_is_unchecked(run.pending), *run.notes())]
     show([*lines, line("No site was asked, and nothing was written.")])
 
 

@@ -84,6 +84,7 @@ class Header:
     census: Census | None = None  # of all sites, once it has been taken
     cohort_id: Annotated[str, Field(pattern="^[a-z]{0,12}$")] = ""  # by which every site remembers this study's rows
     beside: tuple[str, ...] = ()  # the cohort IDs of a plan's other studies, which are not to be taken for stopped
+    in_plan: str = ""  # its name in a plan. It allows nothing: it picks among like approvals, and words a refusal
     rows_in_all: NonNegativeInt = 0  # the rows, over all sites, from which the schema's means and scales come
     unadjusted: bool = False  # each term of the model is also fitted by itself, which shows its levels' means
     left_out: tuple[str, ...] = ()  # the sites that add zeros to a masked total, in their turn under cv=sites

@@ -38,6 +38,7 @@ class Company(NamedTuple):
 
     cohort_id: str
     running: Collection[str]  # the IDs of all that have not ended. It changes as they do
+    name: str = ""  # in its plan
 
     def beside(self) -> tuple[str, ...]:
         return tuple(sorted(set(self.running) - {self.cohort_id}))

@@ -34,7 +34,7 @@ def run_analysis(analysis: Analysis, link: Link, proposal: Proposal | None, bega
     needs = analysis.needs()
     header = first_header(study, proposal or Proposal(purpose=study.purpose or "", table=study.table))
     company = analysis.company or Company(new_cohort_id(), running=())
-    header = replace(header, cohort_id=company.cohort_id, unadjusted=needs.fits_each_term_alone)
+    header = replace(header, cohort_id=company.cohort_id, in_plan=company.name, unadjusted=needs.fits_each_term_alone)
     closing = nullcontext() if proposal is None else _closed_on_failure(link, header)
 
     with as_one_error(), closing:

@@ -45,7 +45,7 @@ class ColumnSettings:
         (), "C,C", "Use only rows with a value of these columns, in the model or not.", commas=True
     )
     may_lack: Texts = setting(
-        (), "C,C", "Required columns that a site need not have; it then has no rows.", commas=True, varies=True
+        (), "C,C", "The required columns that a site may lack. Such a site has no rows.", commas=True, varies=True
     )
     cohort: str | EarlierRows | None = setting(None, "DIR", "Use exactly the rows of this earlier result.")
     family: str | None = setting(

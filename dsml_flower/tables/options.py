@@ -218,6 +218,10 @@ class ColumnOptions:
         """Whether a column that a site's file lacks is missing there, and no fault."""
         return (self._keeps_gaps or bool(self.may_lack)) and not self.applies_saved_model
 
+    def site_may_lack(self, column: str) -> bool:
+        """Return whether some sites' files need not have this column. ⟦may_lack⟧ excuses only those that it lists."""
+        return self.allows_lacking_columns and (self._keeps_gaps or self.lists("may_lack", column))
+
     @property
     def _keeps_gaps(self) -> bool:
         return self.impute is not None or (self.describing and not self.complete_cases)

@@ -39,6 +39,10 @@ class PlanRun:
         """Return the warnings on the printed names, given what is known of the analyses that have no report."""
         return _warnings_on_names(self._plan, self._kept, levels, sites)
 
+    def notes(self) -> list[str]:
+        """Return the notes on the plan's file, and on why earlier results are not kept."""
+        return [*self._plan.notes, *(self._notes_on_the_folder(self._folder) if self._folder else ())]
+
     def run(self) -> PlanResults:
         """Run the pending analyses, and save each as it ends. The manuscript needs them all."""
         folder = self._folder
@@ -46,7 +50,7 @@ class PlanRun:
         results = PlanResults(
             folder=folder.path, kept=list(self._kept), _entries=self._plan.entries, _reports=dict(self._kept)
         )
-        results.notes += [*self._plan.notes, *self._notes_on_the_folder(folder)]
+        results.notes += self.notes()
         failures = {}
 
         def finished(entry: Entry, ending: Ending) -> None:
@@ -72,7 +76,14 @@ class PlanRun:
     def _notes_on_the_folder(self, folder: PlanFolder) -> list[str]:
         notes = []
         if folder.of_other_data():
-            notes.append("The files or their policy have changed since the last run, so no earlier result was kept.")
+            notes.append("The files or their policy have changed since the last run, so no earlier result is kept.")
+        edited = folder.with_other_settings()
+        if edited:
+            notes.append(
+                f"The earlier result of {listed(edited, len(edited))} is not kept, since the settings or the cohort's "
+                "columns have changed."
+            )
+        notes += [f"{quoted(name)} must run again, since {why}." for name, why in folder.unusable.items()]
         if self._kept and self.pending and self._plan.place.consortium:
             since = min(folder.records[name].time for name in self._kept)[:10]
             notes.append(

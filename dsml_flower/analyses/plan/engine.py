@@ -16,6 +16,10 @@ class Engine(Protocol):
         """Return what would stop each analysis that cannot run, by its name. Ask no site, and write nothing."""
         ...
 
+    def what_is_unchecked(self, entries: Sequence[Entry]) -> list[str]:
+        """Return a sentence on each thing that `check` cannot know."""
+        ...
+
     def data_digest(self) -> str:
         """Return a text that changes with the sites' data, or nothing if the data is out of reach."""
         ...

@@ -24,7 +24,7 @@ from dsml_flower.support import locks
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import digest_of, require_writable, write_atomically
 from dsml_flower.support.serialisation.records import FORMAT_VERSION
-from dsml_flower.support.text import quoted
+from dsml_flower.support.text import listed, quoted
 
 MANUSCRIPT = "manuscript.docx"
 _OF_THE_WHOLE = (MANUSCRIPT, "report.html", "report.json")
@@ -41,6 +41,9 @@ class PlanFolder:
         self._data = data
         self._afresh = afresh
         self.records = records_in(self.path)
+        self.unusable: dict[
+            str, str
+        ] = {}  # why each result is not kept, though neither its settings nor the data differ
 
     # What it holds.
 
@@ -52,15 +55,29 @@ class PlanFolder:
             has_its_model = entry.model_of is None or self._scored_the_present_model(entry, reports)
             if self._afresh or record is None or not has_its_model or not self._holds(record, entry):
                 continue
+            lost = [name for name in record.files if not (self.path / entry.name / name).is_file()]
             report = report_in(record)
-            if report is not None:
+            if lost:
+                self.unusable[entry.name] = f"its folder has lost {listed(lost)}"
+            elif report is not None:
                 reports[entry.name] = report
+            elif record.report is not None:
+                self.unusable[entry.name] = "another release, or an extension that is not installed, saved its result"
         return reports
 
     def _holds(self, record: Record, entry: Entry) -> bool:
         is_the_same = record.settings == digest_of_settings(entry) and record.data == self._data
-        is_whole = all((self.path / entry.name / name).is_file() for name in record.files)
-        return is_the_same and is_whole and not self._was_replaced(entry.name)
+        return is_the_same and not self._was_replaced(entry.name)
+
+    def with_other_settings(self) -> list[str]:
+        """Return the finished analyses whose settings are no longer those that they ran with."""
+        return [
+            entry.name
+            for entry in self._plan.entries
+            if entry.name in self.records
+            and self.records[entry.name].report is not None
+            and self.records[entry.name].settings != digest_of_settings(entry)
+        ]
 
     def _scored_the_present_model(self, entry: Entry, reports: dict[str, Report]) -> bool:
         assert entry.model_of is not None

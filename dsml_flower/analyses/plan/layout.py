@@ -51,7 +51,12 @@ class Layout:
 
 def read_layout(path: Path) -> Layout:
     """Read the file, and collect the problem of every key and name that has one."""
-    document = read_settings(path, FORMAT_VERSION)
+    try:
+        document = read_settings(path, FORMAT_VERSION)
+    except InputError as error:
+        if path.suffix.lower() == ".toml":
+            raise
+        raise InputError(f"{error.text} Give the plan's file first, and then the sites' files.") from None
     layout = Layout()
     top = {key: value for key, value in document.items() if key not in (*KINDS, "names")}
     layout.title, layout.shared, problems = _keys_of(top, "At the top", further=(*KINDS, "names"))
@@ -161,13 +166,22 @@ def _add_printed_names(layout: Layout, names: Any) -> None:
         layout.problems.append('The printed names go under a line [names], as in age = "Age, years".')
         return
     for key, name in _without_nesting(names):
-        if isinstance(name, str) and name.strip():
-            layout.names[key] = name
-        else:
+        if not isinstance(name, str) or not name.strip():
             layout.problems.append(
                 f"[names]: {quoted(key)} takes its printed name, as a text in quotes. If it is a setting, put it above "
                 "the first [table]."
             )
+        elif _is_a_stray_setting(key, name):
+            layout.problems.append(
+                f"[names]: {quoted(key)} is a setting, and would have no effect here. Put it above the first [table]."
+            )
+        else:
+            layout.names[key] = name
+
+
+def _is_a_stray_setting(key: str, name: str) -> bool:
+    """In TOML, a key lands in whichever table was opened last. Other settings, such as `time`, can be columns too."""
+    return key == "where" or (key in _FORMULAS and "~" in name)
 
 
 def _without_nesting(names: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

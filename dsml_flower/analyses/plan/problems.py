@@ -1,6 +1,6 @@
 """Saying what is wrong with a plan: each problem once, after the analysis that is at fault."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from dsml_flower.analyses.plan.engine import Engine
@@ -13,17 +13,25 @@ from dsml_flower.tables.names import column_key
 def problems_found_by(engine: Engine, entries: Sequence[Entry]) -> list[str]:
     """Check the analyses. One's faulty column stops all through the cohort, so the others are checked without it."""
     problems = engine.check(entries)
-    blamed = {entry.name: _first_column_named(entry, problems.get(entry.name, "")) for entry in entries}
-    faulty = [blamed[entry.name] for entry in entries if column_key(blamed[entry.name]) in _own_columns(entry)]
-    bystanders = [
-        entry
-        for entry in entries
-        if blamed[entry.name] in faulty and column_key(blamed[entry.name]) not in _own_columns(entry)
-    ]
-    if bystanders:
-        problems = {name: text for name, text in problems.items() if name not in [each.name for each in bystanders]}
-        problems |= engine.check([_not_requiring(faulty, entry) for entry in bystanders])
+    faulty_columns = bystanders(entries, problems)
+    if faulty_columns:
+        problems = {name: text for name, text in problems.items() if name not in faulty_columns}
+        again = [entry for entry in entries if entry.name in faulty_columns]
+        problems |= engine.check([_not_requiring(faulty_columns.values(), entry) for entry in again])
     return problems_by_analysis(entries, problems)
+
+
+def bystanders(entries: Sequence[Entry], problems: Mapping[str, str]) -> dict[str, str]:
+    """Return the analyses that are stopped only by a column that another has brought into the cohort, each with it."""
+    at_fault = set()
+    of_the_cohort = {}
+    for entry in entries:
+        column = _first_column_named(entry, problems.get(entry.name, ""))
+        if column_key(column) in _own_columns(entry):
+            at_fault.add(column)
+        else:
+            of_the_cohort[entry.name] = column
+    return {name: column for name, column in of_the_cohort.items() if column in at_fault}
 
 
 def _own_columns(entry: Entry) -> set[str]:
@@ -38,7 +46,7 @@ def _first_column_named(entry: Entry, problem: str) -> str:
     return min(named, key=lambda name: problem.index(quoted(name)), default="")
 
 
-def _not_requiring(columns: list[str], entry: Entry) -> Entry:
+def _not_requiring(columns: Collection[str], entry: Entry) -> Entry:
     required = tuple(name for name in entry.study.required if name not in columns)
     may_lack = tuple(name for name in entry.study.may_lack if name in required)
     return replace(entry, study=replace(entry.study, required=required, may_lack=may_lack))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -97,10 +98,7 @@ class _Reader:
                 settings["where"] = fit.entry.study.where
                 is_a_subgroup = fit.is_a_subgroup
             if not fit.is_a_subgroup or "where" not in own:
-                self._notes.append(
-                    f"{table.heading} scores rows that its model was fitted to, which flatters the model. Give each of "
-                    "the two a ⟦where⟧ of its own, or give the fit ⟦cv=5⟧."
-                )
+                self._notes.append(_note_on_training_rows(table, fit.entry))
         if table.kind == EVALUATE:  # A study checks its settings of survival against its family.
             settings |= {name: settings.get(name) or of_its_model[name] for name in ("family", "time", "competing")}
         entry = Entry(
@@ -163,6 +161,11 @@ class _Reader:
         members = list(self._members.values())
         if len(members) < 2:
             return tuple(member.entry for member in members)
+        if self.place.skew_used is not None and self.place.skew_by != "quantity":
+            self.problems.append(
+                "⟦skew⟧ by the label or by a column would deal each analysis's rows to other sites. Set ⟦skew_by⟧ to "
+                "quantity, or name each row's site in the file, for ⟦site_column⟧."
+            )
         for member in filter(hides_its_columns, members):
             self.problems.append(
                 f"{member.entry.heading}: the plan's cohort is of the rows that have every model's columns, so its "
@@ -178,6 +181,9 @@ class _Reader:
                 study.column_options()
             except InputError as error:
                 self.problems.append(f"{entry.heading}: {error.text}")
+        for first, second in combinations(entries.values(), 2):
+            if replace(first.study, out=None) == replace(second.study, out=None):
+                self._notes.append(f"{second.heading} has just the settings of {first.heading}, and so repeats it.")
         return tuple(entries.values())
 
     def notes(self) -> list[str]:
@@ -186,6 +192,13 @@ class _Reader:
             return []
         unused = [name for name in self._shared if name not in self._used]
         return [*(f"No analysis has a use for ⟦{name}⟧, at the top of the plan." for name in unused), *self._notes]
+
+
+def _note_on_training_rows(evaluation: AnalysisTable, fit: Entry) -> str:
+    flatters = f"{evaluation.heading} scores rows that its model was fitted to, which flatters the model."
+    if fit.study.cv or fit.study.holdout:
+        return f"{flatters} The scores to report are those of {fit.heading}, on its held-back rows."
+    return f"{flatters} Give each of the two a ⟦where⟧ of its own, or give the fit ⟦cv=5⟧."
 
 
 def _why_misplaced(name: str, kind: str) -> str | None:

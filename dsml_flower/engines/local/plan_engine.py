@@ -69,10 +69,13 @@ class LocalEngine:
                 log.info("Checking %s", entry.name)
                 try:
                     with silenced():
-                        self._rehearse_as_the_label_suits(entry.analysis(), scratch, Company(cohort_id, ()))
+                        self._rehearse_as_the_label_suits(entry.analysis(), scratch, Company(cohort_id, (), entry.name))
                 except (InputError, RunError) as error:
                     problems[entry.name] = error.text
         return with_cohorts_named(problems, by_cohort_id)
+
+    def what_is_unchecked(self, entries: Sequence[Entry]) -> list[str]:
+        return []
 
     def _copy_memories(self, scratch: Path) -> None:
         if not self._place.audit:

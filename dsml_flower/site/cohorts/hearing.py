@@ -159,6 +159,7 @@ class Hearing:
             has_cohort=header.options.cohort is not None,
             drops_gaps=header.options.complete_cases,
             unadjusted=header.unadjusted,
+            in_plan=bool(header.in_plan),
             in_rehearsal=site.simulated and not site.settings,
         )
         nearness = nearness._replace(named=named, stopped=stopped, asked=asked)

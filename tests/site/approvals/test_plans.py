@@ -12,6 +12,7 @@ from dsml_flower.site.approvals.plan_words import plan_in_brief, plan_in_full
 from dsml_flower.site.approvals.plans import standing_of_plan
 from dsml_flower.site.approvals.request_words import Assessment
 from dsml_flower.site.approvals.scope import NotApproved
+from dsml_flower.site.approvals.study_folder import grant_for
 from dsml_flower.support.errors import RunError
 
 COHORT = {"required": ("age", "dose", "ward")}
@@ -134,3 +135,19 @@ def test_a_plan_has_one_purpose(desk):
     other = replace(call.header, proposal=replace(call.header.proposal, purpose="another"))
     with pytest.raises(RunError, match="one purpose"):
         standing_of_plan(Propose(analyses=(Proposed(name="main", header=other),)), call, desk.approvals)
+
+
+@pytest.mark.parametrize("has_told_more_than_names", [False, True])
+def test_an_evaluation_may_name_its_model_only_while_it_has_told_nothing_but_names(desk, has_told_more_than_names):
+    before, after = (desk.call(further={"model": model}, **WEST) for model in ("not fitted yet", "a digest"))
+    proposed = Proposed(name="test", header=before.header, model_of="main")
+    desk.approvals.approve(standing_of_plan(Propose(analyses=(proposed,)), before, desk.approvals).id, False, None)
+    folder = grant_for(before, tells_only_names=True).folder
+    with pytest.raises(NotApproved):
+        grant_for(desk.call(further={"model": "a digest"}, **OTHER), tells_only_names=True)
+    if has_told_more_than_names:
+        grant_for(before)
+    else:
+        assert grant_for(after, tells_only_names=True).folder == folder
+    with pytest.raises(NotApproved, match="changed"):
+        grant_for(desk.call(further={"model": "another"}, **WEST), tells_only_names=True)
