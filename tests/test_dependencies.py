@@ -11,7 +11,7 @@ import dsml_flower
 
 PACKAGE = Path(dsml_flower.__file__).parent
 PROJECT = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]
-DISTRIBUTIONS = {"sklearn": "scikit-learn"}  # where the name is not the module's
+DISTRIBUTIONS = {"docx": "python-docx", "sklearn": "scikit-learn"}  # where the name is not the module's
 ONLY_IN = {
     "consortium": "engines/consortium/",
     "onnx": "models/export/onnx",

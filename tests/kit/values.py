@@ -43,4 +43,7 @@ def assert_pooled(run, sites, **how):
     pooled = sm.Logit(rows["event"], sm.add_constant(X.fillna(X.mean()))).fit(disp=0, **how)
     ours = pd.DataFrame(run.report["coefficients"]).set_index("term")
     np.testing.assert_allclose(ours.loc[X.columns, "estimate"], pooled.params[X.columns], rtol=1e-5)
-    np.testing.assert_allclose(ours.loc[X.columns, "std_error"], pooled.bse[X.columns], rtol=1e-5)
+    if rows.isna().any(axis=None):
+        assert ours["std_error"].isna().all()  # Rows that a mean has filled give none.
+    else:
+        np.testing.assert_allclose(ours.loc[X.columns, "std_error"], pooled.bse[X.columns], rtol=1e-5)

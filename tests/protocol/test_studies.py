@@ -114,9 +114,7 @@ def test_a_tiny_site_takes_part_only_by_its_own_policy(strategy):
     run = simulate(strategy, sites, label="label", policy=KIT_POLICY, cv=5)
     assert run.report["masked"] and [site["rows"] for site in run.report["sites"]] == [None, None, 250, None]
     assert run.report["validation"]["overall"]["rows"] == 753
-    assert not run.report["warnings"][1:]
-    if isinstance(strategy, NewtonLogistic):
-        assert "not adjusted for site" in run.report["warnings"][0]
+    assert not run.report["warnings"]
     if "coefficients" in run.report:
         np.testing.assert_allclose(
             coefficients_by_class(run), coefficients_by_class(simulate(strategy, sites, label="label")), atol=1e-9
@@ -152,7 +150,7 @@ def test_the_readmes_run_passes_under_the_kits_policy(data_dir, tmp_path):
     settings = "--positive 1,2,3,4 --missing chol=0 --categorical cp --drop ca,thal,slope,restecg,fbs --cv 5"
     given = ["--label", "label", "--strategy", "newton", "--site-intercepts", "--policy", KIT_POLICY, "--out", tmp_path]
     shown = command("fit", *files, *settings.split(), *given)
-    assert shown.status == 0 and "1.388     0.2573" in shown.out
+    assert shown.status == 0 and shown.out.count("1.388") == 1
     assert "AUC on 920 held-back rows: 0.897" in shown.out
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["validation"]["overall"]["accuracy"] == pytest.approx(0.825)

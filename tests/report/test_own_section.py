@@ -136,7 +136,8 @@ def test_a_name_belongs_to_one_class():
 
 
 def test_a_process_that_has_imported_no_method_reads_our_sections():
-    runs = [simulate(method, SITES, label="label") for method in (Regression(by_site=True), DSVM(kernel="linear"))]
+    methods = Regression(by_site=True), DSVM(kernel="linear")
+    runs = [simulate(method, SITES, label="label", complete_cases=True) for method in methods]
     program = """
 import json, sys
 import dsml_flower.analyses
