@@ -184,8 +184,8 @@ class Sheet:
             similar = near_name(name, unused)
             if similar is not None:
                 raise InputError(
-                    f"there is no column {quoted(name)}, but one has nearly that name. If it is the same, give it one "
-                    "name everywhere; if not, leave it out with ⟦drop⟧.",
+                    f"there is no column {quoted(name)}, but one has nearly that name. If the study misspells it, "
+                    "correct that. If it is the same, give it one name everywhere; if not, leave it out with ⟦drop⟧.",
                     f"That one is {quoted(similar)}.",
                 )
             empty = pd.Series(np.full(n_rows, np.nan), self.raw.cells[0].index)
