@@ -20,7 +20,7 @@ class Cells(NamedTuple):
     drawn_units: np.ndarray
 
     def observed_units(self, n_units: int) -> np.ndarray:
-        """Return the others. They are not kept, so that a chain takes room only for what it imputes."""
+        """Return the units that are not drawn. They are not kept, so a chain takes room only for what it imputes."""
         is_observed = np.ones(n_units, bool)
         is_observed[self.drawn_units] = False
         return np.flatnonzero(is_observed)

@@ -75,7 +75,10 @@ class Layout:
         self.columns = {name: self._add(source.width) for name, source in self.sources.items()}
         self.terms = {term: self._add(_width_of(term, schema)) for term in self._complete_terms()}
 
-        self.modifiers = {name: self._modifiers_of(name) for name in plan.incomplete}
+        crossed = crossed_columns(schema)
+        self.modifiers = {
+            name: [modifier for modifier in plan.modifiers if (name, modifier) in crossed] for name in plan.incomplete
+        }
         in_use = dict.fromkeys(modifier for modifiers in self.modifiers.values() for modifier in modifiers)
         self.products = {name: self._add(n_outcome_lines * self.sources[name].width) for name in in_use}
         self.equations = [self._equation(name) for name in plan.incomplete]
@@ -98,10 +101,6 @@ class Layout:
             is_a_source = len(term) == 1 and not term[0].df and is_a_scale
             if incomplete.isdisjoint(columns) and not is_a_source:
                 yield term
-
-    def _modifiers_of(self, name: str) -> list[str]:
-        crossed = crossed_columns(self.plan.schema)
-        return [modifier for modifier in self.plan.modifiers if (name, modifier) in crossed]
 
     def _equation(self, name: str) -> Equation:
         is_per_cluster = name in self.plan.per_cluster

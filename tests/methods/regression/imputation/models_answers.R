@@ -2,7 +2,7 @@
 #   python -m kit.chained_models FOLDER && Rscript methods/regression/imputation/models_answers.R FOLDER
 suppressMessages({library(mice); library(survival); library(lme4); library(nnet)})
 folder <- commandArgs(TRUE)[1]
-M <- 50
+M <- 200
 
 rows_of <- function(name, columns) {
   read.csv(file.path(folder, paste0(name, ".csv")), na.strings = "", stringsAsFactors = TRUE)[columns]
