@@ -150,6 +150,7 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.slow
 def test_the_readmes_run_prints_what_the_readme_shows(data_dir, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(data_dir / "heart", tmp_path / "heart", copy_function=shutil.copyfile))
     Path().chmod(0o700)
