@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -10,10 +11,15 @@ import pytest
 from kit.consortium import Members, done
 from kit.consortium_plans import approve_the_request, run_approved_plan, run_plan, waiting_ids
 from kit.hospitals import hospitals
-from kit.paths import KIT_POLICY, ROOT
+from kit.paths import KIT_POLICY, ROOT, STORED
 from kit.processes import wait_until
 
+from dsml_flower.engines.consortium.known_columns import KnownColumns
+from dsml_flower.engines.consortium.register import Register
 from dsml_flower.engines.consortium.shared_parcels import packed, unpacked
+from dsml_flower.protocol.messages import Fellow, Header, Proposal
+from dsml_flower.support.errors import InputError
+from dsml_flower.tables.options import ColumnOptions
 
 PAPER = """
 title = "Dose and outcome"
@@ -203,3 +209,12 @@ def test_an_edit_takes_the_place_of_a_waiting_request_and_a_yes_stays(members):
     assert [analysis["approved_by"] for analysis in at_bern["analyses"]] == [first["id"], None]
     run_plan(members, plan, members.root / "another paper", "--purpose", "Another")
     assert len(waiting_ids(members, "oslo")) == 2
+
+
+def test_a_stored_list_of_columns_opens(tmp_path):
+    register = Register.create(tmp_path / "group", "127.0.0.1:8443", None, None)
+    shutil.copy(STORED / "7" / "consortium" / "columns.json", register.folder)
+    proposal = Proposal(fellows=(Fellow("oslo", 2 * "0123456789abcdef"),))
+    header = Header(options=ColumnOptions(formula="label ~ age + dosse"), proposal=proposal)
+    with pytest.raises(InputError, match=r"no column 'dosse' at site 'oslo' on 2027-01-01.*'dose'"):
+        KnownColumns(register).require(header)
