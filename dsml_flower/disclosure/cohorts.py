@@ -21,9 +21,11 @@ _MAX_NAMED = 4  # earlier studies in one refusal
 _MAX_CHARACTERS = 200  # of each one's description
 _WAYS_OUT_OF_A_PLAN = (
     "leave it out of the plan",
-    "if neither has run yet, give both the same rows (⟦where⟧ only at the top, and ⟦impute⟧ in all or in none)",
-    "if an edit has brought in a column with a few gaps, impute them in that model (⟦impute=20⟧)",
+    "if neither has run yet, leave those few out of the whole plan (list the columns that have few gaps in ⟦required⟧, "
+    "at its top)",
+    "give both the same rows from the start (⟦where⟧ only at the top, and ⟦impute⟧ in all or in none)",
 )
+_FOR_A_NEW_COLUMN = "if an edit has brought in a column with a few gaps, impute them in that model (⟦impute=20⟧)"
 
 
 @dataclass(frozen=True, kw_only=True, order=True)
@@ -109,11 +111,9 @@ def _way_out(nearness: Nearness) -> str:
     """Return what the study is near in, and how to go on. It advises no setting that the study has already."""
     asked = nearness.asked
     keep_gaps = ["keep the rows with gaps (⟦impute=20⟧, ⟦complete_cases=False⟧)"] if asked.drops_gaps else []
-    take_cohort = ["take exactly an earlier result's rows (⟦cohort=DIR⟧)"]
-    if asked.has_cohort or asked.in_plan:  # A plan has chosen its cohort.
-        take_cohort = []
+    take_cohort = [] if asked.has_cohort else ["take exactly an earlier result's rows (⟦cohort=DIR⟧)"]
     if nearness.in_rows and asked.in_plan:
-        return _advice("Its patients differ from theirs by only a few.", list(_WAYS_OUT_OF_A_PLAN))
+        return _advice("Its patients differ from theirs by only a few.", [*_WAYS_OUT_OF_A_PLAN, _FOR_A_NEW_COLUMN])
     if nearness.in_rows:
         cause = "Its patients differ from theirs by only a few."
         if nearness.stopped and not asked.has_cohort:
@@ -128,8 +128,11 @@ def _way_out(nearness: Nearness) -> str:
         )
     if nearness.terms:
         crude = ["go without ⟦unadjusted⟧"] if asked.unadjusted else []
+        cause = f"One group of {listed(sorted(nearness.terms))} has the same patients as before, but for a few."
+        if asked.in_plan:
+            return _advice(cause, [*crude, *_WAYS_OUT_OF_A_PLAN])
         return _advice(
-            f"One group of {listed(sorted(nearness.terms))} has the same patients as before, but for a few.",
+            cause,
             [
                 *take_cohort,
                 *keep_gaps,
@@ -146,9 +149,12 @@ def _way_out(nearness: Nearness) -> str:
     parts = nearness.columns.intersection(PARTS.values())
     columns = nearness.columns - parts
     named = listed(sorted(columns)) if columns else " and ".join(sorted(parts))
+    cause = f"It has the same values of {named} as before, in all or in a group, but for a few."
+    if asked.in_plan:
+        cause += " Those few may have a gap in another column, for which only one of the analyses leaves them out."
+        return _advice(cause, [*_WAYS_OUT_OF_A_PLAN, "move a ⟦recode⟧ or ⟦missing⟧ of its own to the top"])
     return _advice(
-        f"It has the same values of {named} as before, in all or in a group, but for a few.",
-        ["read them as before (⟦recode⟧, ⟦missing⟧)", *take_cohort, *keep_gaps, "do without that column"],
+        cause, ["read them as before (⟦recode⟧, ⟦missing⟧)", *take_cohort, *keep_gaps, "do without that column"]
     )
 
 

@@ -57,8 +57,9 @@ def _small_sites(flow: RowsFlow) -> list[str]:
     """Return the sentence, if any, on how many sites took part with a few patients or none."""
     if not flow.small_sites:
         return []
-    few = "a few" if flow.withheld is None else f"fewer than {flow.withheld.fewer_than}"
-    return [f"Of the sites, {flow.small_sites:,} had {few} usable patients, or none."]
+    few = "only a few" if flow.withheld is None else f"fewer than {flow.withheld.fewer_than}"
+    who = "One site" if flow.small_sites == 1 else f"Each of {flow.small_sites:,} sites"
+    return [f"{who} contributed {few} patients, possibly none."]
 
 
 def summary(report: Report, shown_if_zero: Collection[str]) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 # The codes that some code acts on. A warning from the audit of a file has its finding's kind as its code.
+IMPUTED_AT_A_SITE = "imputed at a site"  # Its sites wholly lack its column. A manuscript's Methods say so.
 MATCHED_NO_CELL = "matched no cell"  # One more site could hold the setting's value.
 ROUNDED_CURVES = "rounded curves"  # A manuscript says so under their figure.
 TOO_FEW_CLASSES = "too few classes"  # One more site could hold the class that is lacking.
@@ -31,7 +32,7 @@ class Notice:
     text: str  # It quotes no cell that must stay with a file's owner. A setting is written ⟦name⟧.
     sites: tuple[str, ...] | None = None  # Those that it names or tells of. None means that this is not known.
     code: str = ""
-    columns: tuple[str, ...] = ()  # Those in which it finds a fault.
+    columns: tuple[str, ...] = ()  # Those in which it finds a fault, or that its code is about.
     setting: str = ""  # The one that it finds fault with, as ⟦name=value⟧.
     is_routine: bool = False  # It changes no reading of the result, so a summary has it only if it is verbose.
     # The fuller wording for whoever holds the tables, which may quote cells. It is only ever shown on their screen.

@@ -3,7 +3,8 @@
 It is said by the setting `required`, so each analysis's saved study.toml repeats it alone. There are two lists of
 columns. Every patient needs the *outcomes*: each model's label, times, exposure and weights. A *complete case* also has
 the predictors of each model that does not impute. A description takes the first list in a plan that imputes, and
-otherwise the second. Its own columns are in neither, so their gaps cost no row.
+otherwise the second. Its own columns are in neither, so their gaps cost no row. With `complete_cases=False` it
+takes the first list in any plan, and so shows the gaps for which the models left rows out.
 
 A subgroup adds nothing to the lists, since it may use a column that only its own patients have.
 """
@@ -54,7 +55,8 @@ def with_one_cohort(members: Sequence[Member], imputes: bool) -> list[Study]:
         if study.cohort is not None:  # An earlier result has chosen its rows.
             studies.append(study)
             continue
-        keeps_gaps = study.impute is not None or (imputes and not takes_complete_cases(member.reading))
+        may_keep_gaps = imputes or (study.analysis == DESCRIBE and study.complete_cases is False)
+        keeps_gaps = study.impute is not None or (may_keep_gaps and not takes_complete_cases(member.reading))
         required = _each_once([*study.required, *outcomes, *([] if keeps_gaps else predictors)])
         study = replace(study, required=tuple(required), where=_both(study.where, listed_outcomes))
         if imputes and not keeps_gaps and study.analysis != EVALUATE:  # A site may lack what the others impute.

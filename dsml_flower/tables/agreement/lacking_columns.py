@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from itertools import combinations
 
-from dsml_flower.support.notices import Notice
+from dsml_flower.support.notices import IMPUTED_AT_A_SITE, Notice
 from dsml_flower.support.text import nearest, quoted, sites_named
 from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import ColumnSummary, Summary
@@ -91,4 +91,4 @@ def _judge_holders(name: str, holders: list[str], lacking: list[str], result: Ag
         f"Column {quoted(name)} is wholly missing at {sites_named(lacking)}. It is imputed there as if it related to "
         "the other columns as it does at the other sites."
     )
-    result.notes.append(Notice.about(lacking, text))
+    result.notes.append(Notice.about(lacking, text, code=IMPUTED_AT_A_SITE, columns=(name,)))

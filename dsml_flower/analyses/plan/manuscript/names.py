@@ -130,6 +130,10 @@ class Names:
     def site(self, site: str) -> str:
         return self.level(SITE, site)
 
+    def site_in_sentence(self, site: str) -> str:
+        """Return a site's printed name, or else `site a`, since a file's name may be any word."""
+        return self.site(site) if self.has_level(SITE, site) else f"site {self.site(site)}"
+
     def amount(self, variable: str, number: str) -> str:
         """Return a value with its column's unit, as in `60 years`."""
         return with_unit(number, self.unit(variable))

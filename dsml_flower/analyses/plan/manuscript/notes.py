@@ -23,6 +23,7 @@ def notes_to_authors(subjects: Sequence[Subject], paper: Paper) -> Iterator[Bloc
         of_all = [f"Warning: {spelled(text)}" for text in paper.warnings]
     if len(subjects) > 1:
         of_all += [text for text in remarks[subjects[0]] if all(text in others for others in remarks.values())]
+    of_all += _on_uncounted_gaps(subjects)
     if of_all:
         yield from (Heading("All analyses", level=2), Listing(of_all))
     for subject in subjects:
@@ -42,6 +43,19 @@ def _remarks(subject: Subject) -> list[str]:
     if table is not None and table.comparison is not None and table.comparison.test is None:
         remarks.append(spelled(f"Note: There is no log-rank test: {table.comparison.obstacle}"))
     return [*remarks, *map(spelled, subject.remarks)]
+
+
+def _on_uncounted_gaps(subjects: Sequence[Subject]) -> Iterator[str]:
+    """Yield the note, if rows were left out for gaps that no analysis counts by variable."""
+    for subject in subjects:
+        shows_gaps = subject.part.kind == "describe" and subject.report.settings.get("complete-cases") is False
+        if shows_gaps or subject.report.settings.get("impute"):
+            return
+    if any(subject.report.rows_flow and subject.report.rows_flow.incomplete for subject in subjects):
+        yield (
+            "Note: The paper does not count each variable's missing values, as STROBE asks (item 14b). To get them, "
+            "add a description of the models' columns with complete-cases = false."
+        )
 
 
 def _unnamed(subjects: Sequence[Subject]) -> Iterator[str]:

@@ -36,7 +36,7 @@ def test_names_and_units():
         " kg (95% CI",
         "for female (yes versus no).",
         "The controls were the patients in whom death was 0.",
-        "we had 120 from Leeds, 90 from b and 100 from c.",
+        "we had 120 from Leeds, 90 from site b and 100 from site c.",
         f"The median time to the event or to censoring was {ROWS.years.median():.0f} years (IQR",
     ):
         assert words in paper.text

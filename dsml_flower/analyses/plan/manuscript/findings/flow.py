@@ -61,7 +61,7 @@ def _by_site(subject: Subject) -> list[str]:
     whole = f"Of the {counted(subject.report.rows, subject.unit)}"
     if len(sizes) > _MAX_SITES:
         return [f"{whole}, each site had between {min(sizes.values()):,} and {max(sizes.values()):,}."]
-    shares = [f"{size:,} from {subject.names.site(site)}" for site, size in sizes.items()]
+    shares = [f"{size:,} from {subject.names.site_in_sentence(site)}" for site, size in sizes.items()]
     return [f"{whole}, we had {joined(shares)}."]
 
 

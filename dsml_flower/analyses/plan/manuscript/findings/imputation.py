@@ -43,9 +43,10 @@ def chains(subject: Subject, section: ChainsSection) -> list[str]:
         site_sd = "" if column.site_sd is None else numbers.significant(column.site_sd, 2)
         r_hat = "" if column.r_hat is None else numbers.fixed(column.r_hat, 2)
         rows.append(Row([opening(_name(subject, column)), opening(column.model_in_words), site_sd, r_hat]))
+    has_categories = any(column.model != "linear" for column in section.columns)
     notes = [
-        f"There were {section.n_chains} chains of {section.n_sweeps} sweeps. R-hat is near 1 if they have mixed. For "
-        "a category, the standard deviation (SD) between sites is in log odds."
+        f"There were {section.n_chains} chains of {section.n_sweeps} sweeps. R-hat is near 1 if they have mixed.",
+        f"SD, standard deviation{', which for a category is in log odds' if has_categories else ''}.",
     ]
     header = ["Variable", "Regression", "SD between sites", "R-hat"]
     table = Table(subject.captioned("Imputation models"), header, rows, notes).without_empty_columns()
@@ -57,7 +58,8 @@ def chains(subject: Subject, section: ChainsSection) -> list[str]:
     for column in section.columns:
         if column.means:
             plots += [_trace(subject, column, "mean", column.means), _trace(subject, column, "SD", column.sds)]
-    note = "Each line is one chain. The classes of a category are counted from 0. SD, standard deviation."
+    of_classes = " The classes of a category are counted from 0." if has_categories else ""
+    note = f"Each line is one chain.{of_classes} SD, standard deviation."
     figures = in_panels(subject.captioned("Mean and SD of the imputed values at each sweep"), plots, [note])
     references = [subject.exhibits.supplement(table), *map(subject.exhibits.supplement, figures)]
     return [f"The imputation models and their chains are in {joined(references)}."]

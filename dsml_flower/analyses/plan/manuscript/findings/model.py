@@ -10,9 +10,11 @@ from dsml_flower.analyses.plan.manuscript.content import Figure
 from dsml_flower.analyses.plan.manuscript.drawing.ratio_scale import FURTHEST_RATIO, ratio_axis
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Forest, ForestRow
 from dsml_flower.analyses.plan.manuscript.findings.by_site import estimates_by_site
+from dsml_flower.analyses.plan.manuscript.findings.exact_counts import with_exact_counts
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_forests, in_panels
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import NOT_SELECTED, Line, Term, effect, terms_by_class
 from dsml_flower.analyses.plan.manuscript.findings.model_table import (
+    IN_AN_INTERACTION,
     adjustment,
     class_heading,
     further_tables,
@@ -39,7 +41,7 @@ _MIN_IN_FOREST = 3
 
 def model(subject: Subject, section: EstimatesSection) -> list[str]:
     """Add the tables and figures, and return the sentences on them."""
-    estimates = section.estimates
+    estimates = with_exact_counts(subject, section.estimates)
     by_class = terms_by_class(estimates, subject.names)
     table = subject.exhibits.add(model_table(subject, estimates, by_class))
     shown = joined([table, *map(subject.exhibits.add, _forests(subject, estimates, by_class))])
@@ -154,6 +156,8 @@ def _forests(subject: Subject, estimates: Estimates, by_class: dict[str | None, 
     notes = ["Squares are estimates and lines are 95% confidence intervals, on a logarithmic scale."]
     if estimates.splines:
         notes.append("The model's splines are not shown.")
+    if any(len(term.factors) > 1 for terms in by_class.values() for term in terms):
+        notes.append(IN_AN_INTERACTION)
     caption = subject.captioned(f"{measure}s for {subject.outcome}")
     return in_forests(caption, Forest(measure, rows, is_logarithmic=True, mark=1), notes)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from dsml_flower.analyses.plan.manuscript import numbers
 from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.content import Protection, Row, Table
+from dsml_flower.analyses.plan.manuscript.findings.exact_counts import counts_of
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import Line, Term, effect
 from dsml_flower.analyses.plan.manuscript.numbers import NOT_ESTIMABLE, WITHHELD, WITHHELD_NOTE
 from dsml_flower.analyses.plan.manuscript.subject import Subject
@@ -21,7 +22,11 @@ from dsml_flower.methods.regression.report.coefficient_tables import (
 )
 from dsml_flower.methods.regression.report.contents import Coefficient, Estimates
 from dsml_flower.methods.regression.terms import INTERCEPT
+from dsml_flower.report.formats import joined
 
+IN_AN_INTERACTION = (
+    "A variable that is part of an interaction has its own estimate where the others are 0 or the reference."
+)
 _JOINT = "*"  # marks the p-value of a whole term
 
 
@@ -154,6 +159,8 @@ def _notes(subject: Subject, estimates: Estimates, terms: Sequence[Term], rows: 
         yield f"The estimates are weighted by the propensity score{crude}."
     if len({term.name for term in terms}) > 1:
         yield f"Each {adjustment(subject, has_unadjusted)}estimate allows for all other terms in the table."
+    if any(map(is_site_intercept, estimates.coefficients)):
+        yield "Each site has its own intercept."
     yield from _notes_on_terms(terms)
     if estimates.imputations:
         yield f"The estimates are pooled over {estimates.imputations} imputations."
@@ -176,21 +183,42 @@ def _notes_on_terms(terms: Sequence[Term]) -> Iterator[str]:
     if any(term.is_spline for term in terms):
         yield "For a spline, each knot is compared with the first."
     if any(len(term.factors) > 1 for term in terms):
-        yield "A variable that is part of an interaction has its own estimate where the others are 0 or the reference."
+        yield IN_AN_INTERACTION
 
 
 def _notes_on_counts(subject: Subject, estimates: Estimates) -> Iterator[str]:
     counts = estimates.level_counts
     if counts is None or not counts.levels:
         return
-    if counts.are_rounded:
-        yield Protection(f"To protect patients, the counts are rounded {level_tables.rounding(estimates)}.")
-    if estimates.imputations:
-        yield "The counts are of observed values."
+    rounded = _rounded_counts(subject, estimates)
+    if rounded:
+        yield Protection(f"To protect patients, {rounded} are rounded {level_tables.rounding(estimates)}.")
+    qualities = []
     if counts.ignores_weights or subject.report.section(PropensitySection):
-        yield "The counts are unweighted."
+        qualities.append("unweighted")
+    if estimates.imputations:
+        qualities.append("of observed values")
+    if qualities:
+        yield f"The counts are {joined(qualities)}."
     if subject.report.groups:
         yield "A patient counts once at each of their levels."
+
+
+def _rounded_counts(subject: Subject, estimates: Estimates) -> str:
+    """Return which counts no other analysis gives exactly, as in `the numbers of events for sex`."""
+    counts = counts_of(subject, estimates)
+    n_columns = len({count.column for count in counts.levels})
+    by_class = any(count.classes for count in counts.levels)
+    phrases = []
+    for what, columns in (
+        ("the counts", counts.with_rounded_patients),
+        ("the numbers in each class" if by_class else "the numbers of events", counts.with_rounded_events),
+    ):
+        if len(columns) == n_columns:
+            return what
+        if columns:
+            phrases.append(f"{what} for {joined(list(map(subject.names.bare, columns)))}")
+    return ", and ".join(phrases)
 
 
 def further_tables(subject: Subject, estimates: Estimates, has_tests: bool) -> Iterator[Further]:

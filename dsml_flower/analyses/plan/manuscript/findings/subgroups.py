@@ -26,7 +26,9 @@ def effects_in_subgroups(subject: Subject, estimates: Estimates, term: Term, ter
     (interaction,) = interactions
     of_the_other = [factor for factor in interaction.factors if factor not in term.factors]
     modifier = next((other for other in terms if other.factors == of_the_other), None)
-    if modifier is None or modifier.lines[0].coefficient is not None or not _has_one_quantile(subject, estimates):
+    if modifier is None or modifier.lines[0].coefficient is not None:
+        return []
+    if estimates.covariance is None or estimates.intervals != "wald":
         return []
 
     names = subject.names
@@ -47,19 +49,17 @@ def effects_in_subgroups(subject: Subject, estimates: Estimates, term: Term, ter
     of_what = names.bare(term.factors[0].variable)
     header = [opening(by_what), opening(f"{measure_in_unit(subject, estimates)} (95% CI)")]
     notes = ["Each is the sum of the model's coefficients for the term and for its interaction at that level."]
+    if _has_own_df(subject, estimates):
+        notes.append("Its interval has the smaller of their degrees of freedom.")
     caption = subject.captioned(f"Association of {of_what} with {subject.outcome}, by {by_what}")
     table = subject.exhibits.add(Table(caption, header, rows, [*notes, "CI, confidence interval."]))
     return [f"{opening(table)} gives the estimates for {of_what} at each level of {by_what}."]
 
 
-def _has_one_quantile(subject: Subject, estimates: Estimates) -> bool:
-    """Return whether all intervals are the same multiple of their errors, so that a sum's can be worked out here.
-
-    Imputation and Satterthwaite's rule give each coefficient its own degrees of freedom.
-    """
+def _has_own_df(subject: Subject, estimates: Estimates) -> bool:
+    """Imputation and Satterthwaite's rule give each coefficient its own degrees of freedom. A report has no sum's."""
     is_satterthwaite = subject.report.section(RandomEffectsSection) is not None and not has_ratios(estimates.family)
-    has_own_df = bool(estimates.imputations) or is_satterthwaite
-    return estimates.covariance is not None and estimates.intervals == "wald" and not has_own_df
+    return bool(estimates.imputations) or is_satterthwaite
 
 
 def _comparison(subject: Subject, term: Term, line: Line) -> str:
@@ -76,7 +76,7 @@ def _cell(estimates: Estimates, summands: Sequence[Coefficient | None]) -> str:
     if len(known) < len(summands):
         return NOT_ESTIMABLE
     first = known[0]
-    quantile = _quantile(first, has_ratios(estimates.family))
+    quantile = max(filter(None, (_quantile(row, has_ratios(estimates.family)) for row in known)), default=None)
     places = [estimates.covariance.terms.index(row.term) for row in known]
     matrix = estimates.covariance.matrix
     variance = float(np.array([matrix[row][column] for row in places for column in places], float).sum())

@@ -74,7 +74,7 @@ def _paragraphs(subject: Subject, is_risk_score: bool) -> Iterator[list[str]]:
     if of_same_score is None:
         yield _written(subject, _PREPARATION)
     else:
-        yield [f"The propensity score was that of {of_same_score.label}."]
+        yield [_on_the_same_score(subject, of_same_score)]
     if subject.part.kind != "describe" and subject.estimates is None:
         yield [f"{opening(subject.label)} included {subject.whom}{events(subject)}."]
     yield _written(subject, _MODEL)
@@ -94,6 +94,15 @@ def _model_with_its_score(subject: Subject) -> Subject | None:
         return None
     models = (other for other in subject.plan if other.part.kind == "fit")
     return next((other for other in models if _weighting(other) == _weighting(subject)), None)
+
+
+def _on_the_same_score(description: Subject, model: Subject) -> str:
+    if description.report.section(ChainsSection) is None:
+        return f"The propensity score was that of {model.label}."
+    return (
+        f"The propensity score was estimated as in {model.label}, but in separate imputations, so their figures can "
+        "differ slightly."
+    )
 
 
 def _weighting(subject: Subject) -> tuple[object, ...] | None:

@@ -11,6 +11,7 @@ from dsml_flower.methods.regression.imputation.gaps.section import MissingValues
 from dsml_flower.methods.regression.imputation.pooling.section import PoolingSection
 from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.report.formats import joined
+from dsml_flower.support.notices import IMPUTED_AT_A_SITE
 
 # The Methods have a place of their own for each of these.
 OF_IMPUTATION_AND_WEIGHTS = (MissingValuesSection, ChainsSection, PoolingSection, PropensitySection)
@@ -40,7 +41,23 @@ def _chains(subject: Subject, chains: ChainsSection) -> Iterator[str]:
     if levels:
         yield f"The imputation models had a random intercept for each {' and each '.join(levels)}."
     yield "Their parameters were drawn by data augmentation, from totals over the sites (Tanner and Wong, 1987)."
+    yield from _lacking_at_sites(subject)
     yield "Any spline, interaction or other derived term was computed from the imputed values."
+
+
+def _lacking_at_sites(subject: Subject) -> Iterator[str]:
+    columns_by_sites: dict[tuple[str, ...], list[str]] = {}
+    for note in subject.report.notes:
+        if note.code == IMPUTED_AT_A_SITE and note.sites:
+            columns_by_sites.setdefault(note.sites, []).extend(map(subject.names.bare, note.columns))
+    for sites, columns in columns_by_sites.items():
+        which = joined(list(map(subject.names.site_in_sentence, sites)))
+        yield f"No value of {joined(columns)} was recorded at {which}."
+    if columns_by_sites:
+        yield (
+            "We imputed a variable that a site wholly lacked on the assumption that it related to the other variables "
+            "there as it did at the other sites."
+        )
 
 
 def imputation(subject: Subject) -> Iterator[str]:
@@ -86,8 +103,9 @@ def propensity_weights(subject: Subject) -> Iterator[str]:
     names = subject.names
     column, control, treated = section.treatment
     yield (
-        f"We estimated each patient's propensity score p, the probability of {names.group(column, treated)} (treated) "
-        f"rather than {names.group(column, control)} (control), by logistic regression (Rosenbaum and Rubin, 1983)."
+        f"We estimated each patient's propensity score p, the probability of being among the treated "
+        f"({names.group(column, treated)}) rather than the controls ({names.group(column, control)}), by logistic "
+        "regression (Rosenbaum and Rubin, 1983)."
     )
     yield _terms_of_the_score(subject, section)
     if section.imputations > 1:

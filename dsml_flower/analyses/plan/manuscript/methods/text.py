@@ -25,7 +25,7 @@ Topic = Callable[[Subject], Iterable[str]]
 _SAID_ELSEWHERE = (CalibrationAtTimes, *OF_IMPUTATION_AND_WEIGHTS)
 # A sentence that starts with another word may start with a name, whose capital must stay.
 _COMMON_WORDS = re.compile(
-    r"(A|After|An|Any|As|Counts|Each|For|No|On|Patients|Standard|Sums|Tests|The|Their|To|Unadjusted|We|Where)[ ,]"
+    r"(A|After|An|Any|As|Counts|Each|For|No|On|One|Patients|Standard|Sums|Tests|The|Their|To|Unadjusted|We|Where)[ ,]"
 )
 
 
