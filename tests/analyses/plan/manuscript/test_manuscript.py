@@ -80,11 +80,15 @@ def test_the_models_table_has_the_reports_figures(trial):
     rows = table_with(manuscript, "Cox proportional hazards regression of death")
     coefficients = {row["term"]: row for row in report["coefficients"]}
     counts = {(row["column"], row["level"]): row for row in report["level_counts"]}
+    patients = rows_of_patients().query("age >= 45")
     for name, column, level in (("Low dose", "arm", "B"), ("High dose", "arm", "C"), ("Male", "sex", "M")):
         expected = coefficients[f"{column}={level}"]
         assert rows[name]["Adjusted hazard ratio (95% CI)"] == with_interval(expected, "hazard_ratio")
         assert rows[name]["Unadjusted hazard ratio (95% CI)"] == with_interval(expected["unadjusted"], "hazard_ratio")
-        assert rows[name]["Events/patients"] == "{events}/{patients}".format(**counts[column, level])
+        at_level = patients[patients[column] == level]
+        # Table 1 has each level's patients exactly, and each arm's events.
+        events = at_level.event.sum() if column == "arm" else counts[column, level]["events"]
+        assert rows[name]["Events/patients"] == f"{events}/{len(at_level)}"
     assert rows["Placebo"]["Adjusted hazard ratio (95% CI)"] == "1 (reference)"
     joint = next(test["p_value"] for test in report["wald_tests"] if test["term"] == "arm")
     assert rows["Treatment"]["P value"] == f"{p_value(joint)}*"
