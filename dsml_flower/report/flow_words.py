@@ -59,7 +59,7 @@ def _small_sites(flow: RowsFlow) -> list[str]:
         return []
     few = "only a few" if flow.withheld is None else f"fewer than {flow.withheld.fewer_than}"
     who = "One site" if flow.small_sites == 1 else f"Each of {flow.small_sites:,} sites"
-    return [f"{who} contributed {few} patients, possibly none."]
+    return [f"{who} contributed {few} patients to this analysis, possibly none."]
 
 
 def summary(report: Report, shown_if_zero: Collection[str]) -> list[str]:

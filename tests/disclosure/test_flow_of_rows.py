@@ -96,7 +96,7 @@ def test_a_site_without_a_matching_row_gives_the_other_sites_result(way, as_one_
     if way == "rules for the total":
         assert [site["rows"] for site in run.report["sites"]] == [None, None, 90, None]
         assert run.report["rows_flow"]["outside_where"] == 70
-        assert "One site contributed fewer than 5 patients, possibly none." in words_of(run)[-1]
+        assert "One site contributed fewer than 5 patients to this analysis, possibly none." in words_of(run)[-1]
     else:
         assert [(site["name"], site["rows"]) for site in run.report["absent"]] == [
             ("d", None if way in WITH_POLICY else 0)

@@ -97,7 +97,7 @@ def papers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = ROWS.assign(weight=ROWS.weight.where(ROWS.index % 5 > 0))
     for sex, n_gaps in (("F", 2), ("M", 20)):
-        rows.loc[rows.dropna().query("sex == @sex").index[:n_gaps], "age"] = np.nan
+        rows.loc[rows[rows.sex == sex].dropna().index[:n_gaps], "age"] = np.nan
     rows.to_csv("all.csv", index=False)
     return written
 
