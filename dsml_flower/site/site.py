@@ -142,6 +142,7 @@ class Rows:
     accepted_near: frozenset[str] = frozenset()
     stands_aside: bool = False  # the study leaves it too few patients, so `table` has no rows
     without_weighting: "Rows | None" = None  # the rows as the study agreed them, if the header has a `weighting`
+    with_gaps: Table | None = None  # the table as it was read, if the header has an `imputation`
 
     @property
     def schema(self) -> Schema:

@@ -1,6 +1,6 @@
 """Table 1: the counts first, and then only those means, quartiles and curves that enough patients stand behind."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -27,7 +27,9 @@ class _Table(NamedTuple):
     notes: list[Notice]
 
 
-def describe(sites: Federation, times: Sequence[float]) -> Findings:
+def describe(
+    sites: Federation, times: Sequence[float], follow_up: Callable[..., SurvivalFindings] = survival_analysis
+) -> Findings:
     """Count the cells, and then find the numbers' figures and any survival curves, which share their trips."""
     options = sites.schema.options
     if options.weights is None:
@@ -43,7 +45,7 @@ def describe(sites: Federation, times: Sequence[float]) -> Findings:
         tabulated = tabulate(sites)
         survival = None
     else:
-        follow = partial(survival_analysis, counts=counts, times=times, scale=scale)
+        follow = partial(follow_up, counts=counts, times=times, scale=scale)
         tabulated, survival = sites.together([(sites.schema, tabulate), (sites.schema, follow)])
 
     names = [counts.name(group) for group in counts.shown]

@@ -15,6 +15,7 @@ class Weighting(NamedTuple):
     column: str | None = None  # of frequency or sampling weights
     estimand: str | None = None  # of propensity weights
     imputations: int | None = None
+    has_mean_curves: bool = False  # They are of the mean weights over the imputations, and not pooled.
     at_risk: Literal["rows", "weights"] = "rows"  # what a curve's numbers at risk and of events count
 
 

@@ -59,6 +59,11 @@ def methods_sentences(weighting: Weighting, has_curves: bool, has_a_test: bool) 
         sentences.append(
             f"The weights were estimated within each of {weighting.imputations} imputations, and the figures averaged."
         )
-    if weighting.imputations and has_curves:
+    if weighting.has_mean_curves and has_curves:
+        sentences.append(
+            "The curves used each patient's mean weight over the imputations, and their variances were increased by "
+            "the share that the imputations added to the variance of any log-rank test."
+        )
+    elif weighting.imputations and has_curves:
         sentences.append("The curves were pooled by Rubin's rules on the complementary log-log scale.")
     return sentences

@@ -47,6 +47,7 @@ def weighted_curves(
         entry_edges=grid.entry_edges,
         gaps_join=counts.gaps_join,
         unit=scale.unit,
+        mean_over=scale.mean_over,
         stretches=np.array([np.concatenate(numbers) for numbers in stretches]),
         with_unfollowed=tuple(
             group for group, times in groups.items() if WEIGHTED_STEPS.hides_unfollowed(times.unfollowed, step)

@@ -4,6 +4,7 @@ A column has a *line* for each level, and a last one for its gaps. Its withheld 
 the groups, then all rows, and then the hidden groups together. A *stretch* is some neighbouring bins of time.
 """
 
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -12,9 +13,11 @@ from pydantic import NonNegativeInt, PositiveFloat
 from dsml_flower.analyses.describe.curves.messages import OfTimes
 from dsml_flower.analyses.describe.layout import described, groups_of, lines_of, numbers_of
 from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.imputation import Imputation
 from dsml_flower.protocol.messages import Body, Sums, SumsRequest
 from dsml_flower.protocol.quantile_messages import SITES_WITHHOLDING, Series
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.weighting import Weighting
 
 _DOMINANT = Discloses("counts", "how many sites have a patient whose weight dominates a figure", of_sites=True)
 _LOG_RANK = Discloses("moments", "each group's weighted events less those expected, and their variance")
@@ -142,12 +145,21 @@ class StretchSums(Sums):
     withheld: Annotated[np.ndarray, SITES_WITHHOLDING]
 
 
+@dataclass(frozen=True)
+class ImputedScore:
+    """The recipes of one imputation's weights."""
+
+    imputation: Imputation
+    weighting: Weighting
+
+
 class WeighStretches(OfTimes, SumsRequest[StretchSums], name="weighted.WeighStretches"):
     doing = "weighing events by time"
 
     unit: PositiveFloat
     stretches: np.ndarray  # for each group, the stretch of each bin of `Times`, one kind after another
     with_unfollowed: tuple[NonNegativeInt, ...]  # the groups whose rows without a time join the last bins
+    mean_over: tuple[ImputedScore, ...] = ()  # If there are any, the sums are the means of theirs.
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         shape = (len(self.groups), int(self.stretches.max()) + 1)

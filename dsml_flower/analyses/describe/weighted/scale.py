@@ -8,7 +8,7 @@ import numpy as np
 from dsml_flower.analyses.describe.counts import Counts
 from dsml_flower.analyses.describe.layout import OVERALL
 from dsml_flower.analyses.describe.measurements import Numbers
-from dsml_flower.analyses.describe.weighted.messages import FindFractions
+from dsml_flower.analyses.describe.weighted.messages import FindFractions, ImputedScore
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.weighted_cells import NO_DOMINATED_WEIGHTED_SUM
 from dsml_flower.protocol.sites import Federation
@@ -19,6 +19,7 @@ class Scale(NamedTuple):
     unit: float  # a power of 2 near the mean weight, by which a whole number is divided exactly
     are_frequencies: bool
     hidden_groups: tuple[int, ...] = ()  # They have no weighted figures.
+    mean_over: tuple[ImputedScore, ...] = ()  # The curves have the mean weights of these imputations, if any.
 
 
 def scale_of(sites: Federation) -> Scale:

@@ -4,6 +4,8 @@ A site's rules on small numbers are either *for the total*, which the coordinato
 it applies to its part before sending it. A *stretch* is some neighbouring bins of time.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from dsml_flower.analyses.describe.curves import site as curves
@@ -16,6 +18,7 @@ from dsml_flower.analyses.describe.weighted.messages import (
     FindDominantWeights,
     FindFractions,
     FractionalWeights,
+    ImputedScore,
     SharedPatients,
     StretchSums,
     SumWeightedCells,
@@ -28,11 +31,13 @@ from dsml_flower.analyses.describe.weighted.messages import (
 )
 from dsml_flower.analyses.describe.weighted.table_sums import WeightedRows, crossed, withheld_by_own_rules
 from dsml_flower.disclosure.curve_steps import Times
+from dsml_flower.disclosure.imputed_steps import ONE_SUM_FOR_EACH_STEP
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
 from dsml_flower.disclosure.weighted_cells import NO_DOMINATED_WEIGHTED_SUM
 from dsml_flower.disclosure.weighted_steps import WEIGHTED_STEPS
 from dsml_flower.families.likelihoods.spells import CENSORED, NO_STATUS, Spells
 from dsml_flower.protocol.quantile_messages import Series
+from dsml_flower.site.derived_rows import derived
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.tables.outcome import events_in
@@ -111,7 +116,9 @@ def _in_order_of_values(weights: np.ndarray, grouped: GroupedRows, series: Serie
 @handles(WeighStretches)
 def weigh_stretches(request: WeighStretches, rows: Rows) -> StretchSums:
     """Sum the weights of each group's events, censored times and entries over the stretches of the request."""
+    ONE_SUM_FOR_EACH_STEP.require(rows.header.imputation is not None and len(request.mean_over) < 2, rows.site.policy)
     grouped = grouped_rows(rows, request.gaps_join)
+    powers = _powers_of_weights(request, rows)
     sums = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
     is_withheld = withheld_by_own_rules(grouped)
     shown = curves.shown_times(request, rows) if grouped.has_own_rules else {}
@@ -121,9 +128,11 @@ def weigh_stretches(request: WeighStretches, rows: Rows) -> StretchSums:
             continue
         by_bin: list[Times] | None
         if grouped.has_own_rules:
-            by_bin = _by_own_rules(request, rows, grouped, group, shown[group].times) if group in shown else None
+            by_bin = (
+                _by_own_rules(request, rows, powers, grouped, group, shown[group].times) if group in shown else None
+            )
         else:
-            by_bin = _sums_by_bin(request, rows, members, group in request.with_unfollowed)
+            by_bin = _sums_by_bin(request, rows, powers, members, group in request.with_unfollowed)
         if by_bin is None or is_withheld[group]:
             sums["withheld"][index] = 1
             continue
@@ -132,11 +141,26 @@ def weigh_stretches(request: WeighStretches, rows: Rows) -> StretchSums:
     return StretchSums(rows=rows.table.n_rows, **sums)
 
 
+def _powers_of_weights(request: WeighStretches, rows: Rows) -> np.ndarray:
+    """Return lines of each row's 1, weight and squared weight, averaged over any imputations of the request."""
+    by_copy = [weights_of(_in_imputation(rows, score)) for score in request.mean_over] or [weights_of(rows)]
+    weights = np.array(by_copy) / request.unit
+    return np.array([np.mean(weights**power, axis=0) for power in range(3)])
+
+
+def _in_imputation(rows: Rows, score: ImputedScore) -> Rows:
+    header = replace(rows.header, imputation=score.imputation, weighting=score.weighting)
+    table = rows.table if rows.with_gaps is None else rows.with_gaps
+    return derived(replace(rows, header=header, table=table, without_weighting=None))
+
+
 def _by_stretch(times: Times, stretches: np.ndarray, n_stretches: int = 0) -> np.ndarray:
     return np.bincount(stretches.astype(int), np.concatenate(times), n_stretches)
 
 
-def _sums_by_bin(request: WeighStretches, rows: Rows, members: np.ndarray, with_unfollowed: bool) -> list[Times]:
+def _sums_by_bin(
+    request: WeighStretches, rows: Rows, powers: np.ndarray, members: np.ndarray, with_unfollowed: bool
+) -> list[Times]:
     """Return the number of these rows' spells in each bin, their weights, and their squared weights."""
     spells, row_indices = curves.counted_spells(rows, members)
     if with_unfollowed:  # They end in the last bin of their status, and enter in the last.
@@ -147,17 +171,16 @@ def _sums_by_bin(request: WeighStretches, rows: Rows, members: np.ndarray, with_
         added = Spells(never, never, np.where(statuses == NO_STATUS, CENSORED, statuses), np.zeros(len(never), int))
         spells = Spells(*map(np.concatenate, zip(spells, added, strict=True)))
         row_indices = np.concatenate([row_indices, unfollowed])
-    weights = weights_of(rows)[row_indices] / request.unit
-    return [curves.in_bins_of(request, spells, weights**power) for power in range(3)]
+    return [curves.in_bins_of(request, spells, amounts[row_indices]) for amounts in powers]
 
 
 def _by_own_rules(
-    request: WeighStretches, rows: Rows, grouped: GroupedRows, group: int, shown: Times
+    request: WeighStretches, rows: Rows, powers: np.ndarray, grouped: GroupedRows, group: int, shown: Times
 ) -> list[Times] | None:
     """Return what `_sums_by_bin` does, for the site's rounded counts at the mean weights of its own stretches."""
     members = grouped.members[group]
     step = curves.own_step(request, rows, grouped)
-    by_bin = _sums_by_bin(request, rows, members, with_unfollowed=False)
+    by_bin = _sums_by_bin(request, rows, powers, members, with_unfollowed=False)
     counted = by_bin[0]
     stretches = WEIGHTED_STEPS.stretches(counted, step)
     sums = np.column_stack([_by_stretch(times, np.concatenate(stretches)) for times in by_bin])

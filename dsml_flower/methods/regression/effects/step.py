@@ -1,6 +1,6 @@
 """⟦effect⟧, as a step after a regression's solution."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,8 @@ from dsml_flower.tables.options import ColumnOptions
 if TYPE_CHECKING:
     from dsml_flower.methods.regression.effects.intervals import Result
 
+_Standardising = Callable[[Federation, Solved], list["Result"]]
+
 
 class Effects(Step):
     def applies(self, options: ColumnOptions) -> bool:
@@ -49,25 +51,38 @@ class Effects(Step):
         return StandardisedSums, LevelCounts
 
     def run(self, sites: Federation, solved: Solved) -> Addition:
-        return _addition(sites, solved, _standardise(sites, solved))
+        return _addition(sites, solved, _standardise(_way_for_one_copy(sites), sites, solved))
 
     def pool(self, sites: Federation, solved: Solved, copies: Sequence[Copy]) -> Addition:
         from dsml_flower.methods.regression.imputation.pooling.effects import pool_results  # SciPy is slow to import.
 
-        by_output = zip(*for_each_copy(sites, copies, _standardise), strict=True)
+        standardising = partial(_standardise, _way_for_imputations(sites, solved))
+        by_output = zip(*for_each_copy(sites, copies, standardising), strict=True)
         return _addition(sites, solved, [pool_results(results, solved.solution) for results in by_output])
 
 
-def _standardise(sites: Federation, solved: Solved) -> list["Result"]:
-    """Return the result of each output, with the levels of a few patients withheld."""
+def _way_for_one_copy(sites: Federation) -> _Standardising:
     from dsml_flower.methods.regression.effects.means import standardise_means  # SciPy is slow to import.
     from dsml_flower.methods.regression.effects.survival.risks import standardise_risks
 
+    return standardise_risks if sites.schema.family.needs_time else standardise_means
+
+
+def _way_for_imputations(sites: Federation, pooled: Solved) -> _Standardising:
+    """Under the sites' own baselines, all imputations share the saved baseline's sums by step, which take a trip."""
+    from dsml_flower.methods.regression.effects.survival.risks import risk_sets_or_none, standardise_under
+
+    if sites.schema.family.needs_time and sites.schema.is_stratified_by_site:
+        return partial(standardise_under, risk_sets_or_none(sites, pooled))
+    return _way_for_one_copy(sites)
+
+
+def _standardise(way: _Standardising, sites: Federation, solved: Solved) -> list["Result"]:
+    """Return the result of each output, with the levels of a few patients withheld."""
     schema = sites.schema
     feature = effect_feature(schema)
     counting = partial(levels_of_few, feature=feature)
-    standardising = partial(standardise_risks if schema.family.needs_time else standardise_means, solved=solved)
-    has_few, results = sites.together([(schema, counting), (schema, standardising)])
+    has_few, results = sites.together([(schema, counting), (schema, lambda job: way(job, solved))])
     has_few = has_few[: len(levels_to_set(feature))]
     return [result._replace(is_withheld=result.is_withheld | has_few) for result in results]
 

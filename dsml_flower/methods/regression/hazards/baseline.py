@@ -101,6 +101,12 @@ def _estimate(sites: Federation, solved: Solved) -> BaselineHazard:
     return stored_hazard(risk_sets.timeline, calibrated_hazards(sites, risk_sets) if has_several else risk_sets.hazards)
 
 
+def centred_coef(solved: Solved) -> np.ndarray:
+    """Return the coefficients, with the intercept that scores 0 at the means and reference levels."""
+    solution = solved.solution
+    return np.column_stack([solution.coef, -solution.coef @ solution.terms.row_of({})])
+
+
 def risk_sets_of(sites: Federation, solved: Solved) -> RiskSets:
     """Return the totals at the model's coefficients, against a patient at the means and reference levels."""
     timeline = solved.timeline
@@ -112,8 +118,7 @@ def risk_sets_of(sites: Federation, solved: Solved) -> RiskSets:
     if not len(timeline.steps.ends):
         where = " at a site with rules of its own" if timeline.has_own_rules else ""
         raise NoBaseline(f"{opening}: the events{where} are too few for a step of time (min-group-rows).")
-    solution = solved.solution
-    coef = np.column_stack([solution.coef, -solution.coef @ solution.terms.row_of({})])
+    coef = centred_coef(solved)
     summing = partial(
         RiskSets.ask, timeline=timeline.for_a_stored_hazard(), coef=coef, weight_unit=solved.settings.weight_unit
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
+from dsml_flower.disclosure.imputed_steps import ONE_SUM_FOR_EACH_STEP
 from dsml_flower.families.likelihoods.base import Likelihood, Scores
 from dsml_flower.families.likelihoods.matrix import RowTerms
 from dsml_flower.methods.regression.concentration import concentration_of
@@ -89,9 +90,15 @@ def judge_stratified(request: JudgeStratified, rows: Rows) -> StratifiedObjectio
     return StratifiedObjections(rows=len(rows.y), sites=np.array([float(bool(terms_of_few_within_site(rows)))]))
 
 
+def _require_the_first_imputation(rows: Rows) -> None:
+    imputation = rows.header.imputation
+    ONE_SUM_FOR_EACH_STEP.require(imputation is not None and imputation.chain > 0, rows.site.policy)
+
+
 @handles(SumFlow)
 def sum_flow(request: SumFlow, rows: Rows) -> FlowSums:
     """Send what sets the sites' clocks. A tied step needs none, and its events' risks would undo its blurring."""
+    _require_the_first_imputation(rows)
     weights = weights_of(request, rows)
     risks = weights * np.exp(log_hazard_ratios(request.coef, rows))
     sums = np.zeros((len(Flow._fields), len(request.ends)))
@@ -109,6 +116,7 @@ def sum_flow(request: SumFlow, rows: Rows) -> FlowSums:
 @handles(SumRisks)
 def sum_risks(request: SumRisks, rows: Rows) -> RiskSums:
     """Send each step's events, and its sums over those at risk."""
+    _require_the_first_imputation(rows)
     weights = weights_of(request, rows)
     log_risks = log_hazard_ratios(request.coef, rows)
     risks = weights * np.exp(log_risks)

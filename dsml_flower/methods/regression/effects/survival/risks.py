@@ -19,7 +19,7 @@ from dsml_flower.methods.regression.effects.survival.messages import (
     SumHazardSlopes,
 )
 from dsml_flower.methods.regression.effects.variance import Standardised, standardised
-from dsml_flower.methods.regression.hazards.baseline import NoBaseline, risk_sets_of, stored_hazard
+from dsml_flower.methods.regression.hazards.baseline import NoBaseline, centred_coef, risk_sets_of, stored_hazard
 from dsml_flower.methods.regression.hazards.risk_sets import RiskSets
 from dsml_flower.methods.regression.propensity.stacking.server import total_for
 from dsml_flower.methods.regression.solving import Solved
@@ -28,22 +28,34 @@ from dsml_flower.protocol.sites import Federation
 _MOST_BORROWED = 0.03  # Of a risk, by one site. Beyond that it rests too much on an assumption that the model lacks.
 
 
+def risk_sets_or_none(sites: Federation, solved: Solved) -> RiskSets | None:
+    try:
+        return risk_sets_of(sites, solved)
+    except NoBaseline:  # The step that estimates it says why.
+        return None
+
+
 def standardise_risks(sites: Federation, solved: Solved) -> list[Result]:
-    """Return the result of each time. One that some patients' baseline does not reach is not estimable."""
+    return standardise_under(risk_sets_or_none(sites, solved), sites, solved)
+
+
+def standardise_under(risk_sets: RiskSets | None, sites: Federation, solved: Solved) -> list[Result]:
+    """Return the result of each time. One that some patients' baseline does not reach is not estimable.
+
+    If each site has its own baseline, it only borrows the shape of the `risk_sets`, which may be another imputation's.
+    """
     schema = sites.schema
     times = np.array(list(dict.fromkeys(map(float, schema.options.times))))
     n_levels = len(levels_to_set(effect_feature(schema)))
     unknown = Standardised(np.full(n_levels, np.nan), np.empty(0), np.empty(0))
-    try:
-        known = _standardised_at(times, sites, solved)
-    except NoBaseline:  # The step that estimates it says why.
-        known = {}
+    known = {} if risk_sets is None else _standardised_at(times, risk_sets, sites, solved)
     none_withheld = np.zeros(n_levels, bool)
     return [Result(Output(time=time), known.get(time, unknown), RISKS, none_withheld) for time in times.tolist()]
 
 
-def _standardised_at(times: np.ndarray, sites: Federation, solved: Solved) -> dict[float, Standardised]:
-    risk_sets = risk_sets_of(sites, solved)
+def _standardised_at(
+    times: np.ndarray, risk_sets: RiskSets, sites: Federation, solved: Solved
+) -> dict[float, Standardised]:
     cumulative = stored_hazard(risk_sets.timeline, risk_sets.hazards).cumulative(times)
     is_known = ~np.isnan(cumulative[risk_sets.timeline.has_rows]).any(axis=0)
     if sites.schema.is_stratified_by_site:
@@ -64,8 +76,8 @@ def _request_at_sites(times: np.ndarray, risk_sets: RiskSets, solved: Solved) ->
         step_of_times[:, stratum] = place.start + position.step
         share_of_times[:, stratum] = position.share
     return StandardiseAtSites(
-        coef=risk_sets.coef,
-        weight_unit=risk_sets.weight_unit,
+        coef=centred_coef(solved),
+        weight_unit=solved.settings.weight_unit,
         step_of_times=step_of_times,
         share_of_times=share_of_times,
         hazards=ENOUGH_EVENTS.as_stored(risk_sets.hazards, timeline.min_cell),

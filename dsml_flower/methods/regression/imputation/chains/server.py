@@ -31,7 +31,8 @@ class Chains:
     sections: list[Section] = field(default_factory=list)
     notes: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
-    level_shares: dict[str, np.ndarray] = field(default_factory=dict)  # as in `Gaps`
+    level_shares: dict[str, np.ndarray] = field(default_factory=dict)  # These two are as in `Gaps`.
+    is_protected: bool = False
 
     def completed(self, sites: Federation, index: int) -> Federation:
         """Return the sites with their training rows as one imputation completes them."""
@@ -58,7 +59,9 @@ def run_chains(sites: Federation, count: int | None = None, quick: bool = False,
     ]
     notes, warnings = notices_of(section, layout)
     sections: list[Section] = [gaps.section, section]
-    return Chains(imputations, sections, [*gaps.notes, *notes], [*gaps.warnings, *warnings], gaps.level_shares)
+    return Chains(
+        imputations, sections, [*gaps.notes, *notes], [*gaps.warnings, *warnings], gaps.level_shares, gaps.is_protected
+    )
 
 
 def _sweep(sites: Federation, layout: Layout, gaps: Gaps, count: int, quick: bool) -> tuple[np.ndarray, ChainsSection]:

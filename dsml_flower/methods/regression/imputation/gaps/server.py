@@ -18,6 +18,7 @@ from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, printable, quoted
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.gaps import imputable, require_terms_defined
+from dsml_flower.tables.options import ColumnOptions
 
 _MOSTLY_MISSING = 0.5  # as a share of the patients
 _NOTABLY_WIDER = 0.05  # as a share of a standard error
@@ -31,6 +32,7 @@ class Gaps:
     largest_share: float  # of the patients whose value of one column is drawn
     level_shares: dict[str, np.ndarray]  # among the observed values of a category, or of a number that is 0 or 1
     cover: Cover
+    is_protected: bool  # Some site's policy has a min-group-rows above 1.
     section: MissingValuesSection
     notes: list[Notice]
     warnings: list[Notice]
@@ -63,7 +65,10 @@ def count_gaps(sites: Federation, for_own_figures: bool = False) -> Gaps:
 
     shares = {gaps.name: HIDDEN_GAPS.set_aside(gaps, policy) for gaps in evidence}
     has_own_rules = bool(total.sites_rounding[0])
-    at_each_site = for_own_figures and (has_own_rules or policy.min_group_rows > 1)
+    is_protected = has_own_rules or policy.min_group_rows > 1
+    if incomplete and is_protected:
+        _require_own_baselines(schema.options)
+    at_each_site = for_own_figures and is_protected
     cover = Cover(shares, has_own_rules or at_each_site or any(map(_share_of, shares.values())), at_each_site)
     drawn = [gaps.lacking / n_patients + _share_of(cover.columns[gaps.name]) for gaps in evidence]
     section = _section(total, evidence, is_partial, cover, policy)
@@ -73,6 +78,7 @@ def count_gaps(sites: Federation, for_own_figures: bool = False) -> Gaps:
         largest_share=min(max(drawn, default=0.0), 1.0),
         level_shares={name: _shares(counts) for name, counts in groups.by_class.items() if len(counts)},
         cover=cover,
+        is_protected=is_protected,
         section=replace(section, counts_rows=counts_rows),
         notes=_notes(cover, has_own_rules),
         warnings=_warnings(evidence, "rows" if counts_rows else "patients"),
@@ -101,6 +107,15 @@ def _require_enough_values(gaps: ColumnGaps, sites: Federation, policy: Policy) 
         raise InputError(
             f"Column {quoted(gaps.name)} has too few values to be imputed from {gaps.width} columns. Leave it out, or "
             "some others (⟦drop⟧, ⟦formula⟧, ⟦auxiliary⟧)."
+        )
+
+
+def _require_own_baselines(options: ColumnOptions) -> None:
+    if options.baseline is not None:
+        raise InputError(
+            "Under the sites' policy (min-group-rows), ⟦baseline=shared⟧ cannot be combined with ⟦impute⟧: each "
+            "imputation's sums by step of time would show when the patients with a missing value left. Use "
+            "⟦baseline=site⟧, which also gives risks and ⟦effect⟧, or the complete cases."
         )
 
 
