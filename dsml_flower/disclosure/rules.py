@@ -12,6 +12,7 @@ from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW
 from dsml_flower.disclosure.group_sizes import HIDDEN_PATTERNS, HIDDEN_SIZES
 from dsml_flower.disclosure.hidden_gaps import ENOUGH_OBSERVED, ENOUGH_TO_HIDE_AMONG, HIDDEN_GAPS
+from dsml_flower.disclosure.imputed_steps import ONE_SUM_FOR_EACH_STEP
 from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
@@ -81,6 +82,7 @@ RULES: tuple[Rule, ...] = (
     ENOUGH_OBSERVED,
     ENOUGH_TO_HIDE_AMONG,
     HIDDEN_GAPS,
+    ONE_SUM_FOR_EACH_STEP,
     COMMON_VALUES_ONLY,
     NARROW_HESSIAN,
     NO_DOMINANT_ROW,

@@ -13,5 +13,6 @@ def derived(rows: Rows) -> Rows:
     if imputation is not None:
         from dsml_flower.site.imputing import completed  # Stock Flower pays for imports at every message.
 
-        rows = replace(rows, table=rows.keep("completed table", partial(completed, as_agreed(rows), imputation)))
+        table = rows.keep("completed table", partial(completed, as_agreed(rows), imputation))
+        rows = replace(rows, table=table, with_gaps=rows.table)
     return with_weighting(rows)
