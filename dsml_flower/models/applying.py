@@ -10,10 +10,11 @@ from dsml_flower.models.site_effects import MixedLinear
 from dsml_flower.support.notices import UNKNOWN_LEVEL
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted
 from dsml_flower.tables.checks.findings import file_warnings
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.filling import filled_in
 from dsml_flower.tables.formula.strata import strata_of
 from dsml_flower.tables.names import column_key, site_among
-from dsml_flower.tables.options import ColumnOptions, FileFormat
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 from dsml_flower.tables.typing.recodes import sites_in

@@ -18,8 +18,8 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import write_atomically
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import quoted
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.names import level_key
-from dsml_flower.tables.options import FileFormat
 from dsml_flower.tables.outcome import Classes
 from dsml_flower.tables.schema import Schema
 

@@ -24,7 +24,8 @@ from dsml_flower.support.files import digest_of, write_atomically
 from dsml_flower.support.serialisation.arrays import text_array, to_npz
 from dsml_flower.support.serialisation.toml import read_settings, settings_from
 from dsml_flower.support.text import check_site_name, listed, quoted
-from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
+from dsml_flower.tables.file_format import FileFormat
+from dsml_flower.tables.options import ColumnOptions, Guard
 from dsml_flower.tables.patients.settings import PatientColumn, PatientSettings, require_patient_column
 from dsml_flower.tables.table import Table
 from dsml_flower.tables.typing.recodes import sites_in

@@ -13,8 +13,9 @@ from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.checks.findings import REPEATS, Finding
 from dsml_flower.tables.checks.survival_status import are_reasons_for_censoring, named_statuses, values_meaning
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, folded_key
-from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import CENSORED, COMPETING, EVENT, NO_STATUS, events_in, status_of
 from dsml_flower.tables.spells import have_no_length
 from dsml_flower.tables.table import Table

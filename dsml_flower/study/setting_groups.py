@@ -19,7 +19,7 @@ from dsml_flower.tables.names import column_key
 from dsml_flower.tables.rows.earlier_rows import EarlierRows
 
 if TYPE_CHECKING:
-    from dsml_flower.tables.options import FileFormat
+    from dsml_flower.tables.file_format import FileFormat
 
 Texts = tuple[str, ...]
 _WEEK_SECONDS = 7 * 24 * 3600
@@ -149,7 +149,7 @@ class FormatSettings:
     no_header: bool = setting(False, "", "The files have no header; columns are numbered from 1.")
 
     def file_format(self, site: str) -> "FileFormat":
-        from dsml_flower.tables.options import FileFormat
+        from dsml_flower.tables.file_format import FileFormat
 
         values: dict[str, Any] = {name: _value_at(site, entries) for name, entries in self._entries_by_site().items()}
         line = values["header_line"]

@@ -12,10 +12,12 @@ from dsml_flower.support.text import listed
 from dsml_flower.tables.checks.audit import unmatched
 from dsml_flower.tables.checks.drift import departures
 from dsml_flower.tables.feature import Feature
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.formula.structure import Variable
 from dsml_flower.tables.formula.variables import made_of
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.read.label_column import take_labels
 from dsml_flower.tables.read.sheet import Sheet, numbered
 from dsml_flower.tables.rows.selection import select

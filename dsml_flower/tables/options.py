@@ -1,9 +1,8 @@
-"""What a file cannot say about itself."""
+"""What a study says of the columns, which no file can say about itself."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from string import ascii_letters
 
 from dsml_flower.families import family_named
 from dsml_flower.support.errors import InputError
@@ -14,45 +13,13 @@ from dsml_flower.tables.formula.parsing import parse_formulas, without_site_colu
 from dsml_flower.tables.formula.score import check_score, formulas_with_score
 from dsml_flower.tables.formula.source import parse_condition
 from dsml_flower.tables.formula.structure import Formulas, Variable
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, folded_key, plain_event, tidy
 from dsml_flower.tables.rows.earlier_rows import EarlierRows
 from dsml_flower.tables.typing.declared_levels import parse_levels
 from dsml_flower.tables.typing.recodes import Recode, parse_recodes
 
-_IN_BRACKETS = ("Not Available", "Not Applicable", "Not Evaluated", "Not Reported", "Unknown", "Discrepancy", "Pending")
-USUAL_MISSING = frozenset(
-    {"", "?", "NA", "N/A", "n/a", "N.A.", "n.a.", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null", "Null"}
-    | {".", "._", *(f".{letter}" for letter in ascii_letters)}  # SAS and Stata
-    | {"#NULL!", "$null$", "$sysmis", "SYSMIS"}  # SPSS
-    | {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NV", "#WERT!", "#ZAHL!", "#BEZUG!"}  # Excel, also in German
-    | {"\\N", "(null)", "[NULL]", "<null>", "<undefined>"}  # databases, and MATLAB
-    | {"<missing>", "(Missing)", "(blank)", "NaT"}  # MATLAB, R's forcats, Excel's pivot tables, pandas
-    | {"'--", *(f"[{case(words)}]" for words in _IN_BRACKETS for case in (str, str.lower, str.upper))}  # TCGA, GDC
-)
-SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"}
 OWN_OPTIONS = ("site", "site_missing", "site_recode")
-DECIMAL_MARKS = {"point": ".", "comma": ","}
-
-
-@dataclass(frozen=True, kw_only=True)
-class FileFormat:
-    """How one file is laid out. Only the file's owner sets this: a header line chosen from afar would name cells."""
-
-    encoding: str | None = None
-    sheet: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    header_line: int | None = None
-    no_header: bool = False
-
-    def __post_init__(self) -> None:
-        for option, choices in (("separator", SEPARATORS), ("decimal", DECIMAL_MARKS)):
-            value = getattr(self, option)
-            if value is not None and value not in (*choices, *choices.values()):
-                raise InputError(f"⟦{option}⟧ takes one of: {', '.join(choices)}.")
-            object.__setattr__(self, option, choices.get(value, value))
-        if self.header_line is not None and self.header_line < 1:
-            raise InputError("⟦header_line⟧ counts lines from 1.")
 
 
 @dataclass(frozen=True, kw_only=True)

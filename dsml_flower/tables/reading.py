@@ -27,8 +27,9 @@ from dsml_flower.tables.checks.study_settings import (
 from dsml_flower.tables.checks.survival import check_entries, check_follow_up
 from dsml_flower.tables.checks.survival_entries import with_findings_on_entries
 from dsml_flower.tables.checks.survival_status import as_events
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.names import column_key, plain_event
-from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
+from dsml_flower.tables.options import ColumnOptions, Guard
 from dsml_flower.tables.patients.grouping import (
     Patients,
     patients_in,

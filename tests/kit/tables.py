@@ -12,8 +12,9 @@ import pytest
 from dsml_flower.support.errors import InputError
 from dsml_flower.tables.agreement.columns import agree
 from dsml_flower.tables.agreement.summary import summarise
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.options import ColumnOptions, FileFormat
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table
 from kit.paths import ROOT
 

@@ -6,8 +6,8 @@ import pytest
 from kit.tables import as_text, changed, learnt, patients, with_column
 
 from dsml_flower.support.errors import InputError
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.new_rows import read_like
-from dsml_flower.tables.options import FileFormat
 
 pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
 

@@ -6,7 +6,7 @@ import pytest
 from kit.tables import HEADER, as_text, patients, read, refusal, settings, with_column
 
 from dsml_flower.support.errors import InputError
-from dsml_flower.tables.options import FileFormat
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.read import decoding
 from dsml_flower.tables.reading import inspect_table
 

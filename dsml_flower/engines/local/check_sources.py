@@ -17,7 +17,8 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, quoted
-from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
+from dsml_flower.tables.file_format import FileFormat
+from dsml_flower.tables.options import ColumnOptions, Guard
 from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.trainers.devices import require_device
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, cast
 
-from dsml_flower.families import family_named, family_names, settings_of_families
+from dsml_flower.families import family_named, family_names
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit, StandardMethod
 from dsml_flower.methods.checks import require_choice, require_count, require_number
@@ -22,7 +22,6 @@ from dsml_flower.methods.regression.imputation.chains.server import Chains
 from dsml_flower.methods.regression.imputation.pooling.predicting import with_average_gaps
 from dsml_flower.methods.regression.imputation.pooling.refusals import (
     require_no_frequencies,
-    require_suited_to_imputation,
 )
 from dsml_flower.methods.regression.imputation.pooling.server import Imputer, fit_copies, imputed_work
 from dsml_flower.methods.regression.imputation.pooling.solved import pool_solved
@@ -47,14 +46,15 @@ from dsml_flower.methods.regression.messages import (
 )
 from dsml_flower.methods.regression.mixed.messages import replies_of_mixed_models
 from dsml_flower.methods.regression.problem import LOCAL_C
-from dsml_flower.methods.regression.propensity.refusals import require_suited_regression, with_controls_as_reference
+from dsml_flower.methods.regression.propensity.refusals import with_controls_as_reference
 from dsml_flower.methods.regression.propensity.solving import solve_weighted
 from dsml_flower.methods.regression.random_effects.messages import EffectTerms, SiteEffects
-from dsml_flower.methods.regression.random_effects.refusals import SAMPLING_WEIGHTS, require_suited_to_random_terms
+from dsml_flower.methods.regression.random_effects.refusals import SAMPLING_WEIGHTS
 from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.methods.regression.settings import RegressionSettings
 from dsml_flower.methods.regression.solving import further_models, predictor_of, solve_all
-from dsml_flower.methods.regression.steps import replies_of_steps, run_steps, steps_of, steps_to_run
+from dsml_flower.methods.regression.steps import replies_of_steps, run_steps, steps_to_run
+from dsml_flower.methods.regression.suitability import reason_for_a_sandwich, require_suited_settings
 from dsml_flower.methods.regression.terms import Terms, functions_of
 from dsml_flower.methods.regression.work import fitting_work
 from dsml_flower.models.predictors import Linear
@@ -64,7 +64,6 @@ from dsml_flower.report.convergence import Convergence
 from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
-from dsml_flower.tables.formula.strata import require_suited_strata
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 
@@ -114,67 +113,7 @@ class Regression(RegressionSettings, StandardMethod):
             require_choice(self, "se", ("model", "robust", "sampling"))
 
     def require_suited(self, options: ColumnOptions) -> None:
-        """Refuse settings that clash with each other, or with the study's columns and family."""
-        if options.propensity is not None:
-            require_suited_regression(self, options)
-        require_suited_to_random_terms(self, options)
-        require_suited_to_imputation(self, options)
-        if self.se == "sampling" and options.weights is None:
-            raise InputError("⟦se=sampling⟧ says what the ⟦weights⟧ are, and there are none. Use ⟦se=robust⟧.")
-        if self.firth:
-            self._require_suited_to_firth(options)
-        if self.l1 is not None:
-            self._require_suited_to_the_lasso(options)
-        if options.against is not None and (self.firth or self.C is not None):
-            raise InputError(
-                "⟦against⟧ compares two maximum likelihoods, so it cannot be combined with ⟦firth=True⟧ or ⟦C⟧."
-            )
-        if self.site_intercepts:
-            _require_an_intercept(options)
-        for step in steps_of(options):
-            step.require_suited(options)
-        require_suited_strata(options)
-
-    def _require_suited_to_firth(self, options: ColumnOptions) -> None:
-        family = family_named(options.family)
-        if not family.takes_firth:
-            suitable = " and ".join(settings_of_families(lambda other: other.takes_firth))
-            raise InputError(f"⟦firth=True⟧ is for {suitable}, not {family.name}.")
-        if self.C is not None:
-            raise InputError("⟦firth=True⟧ and ⟦C⟧ are two penalties. Use one.")
-        if self.site_intercepts:
-            raise InputError(
-                "⟦firth=True⟧ cannot be combined with ⟦site_intercepts=True⟧: its penalty needs every parameter in one "
-                "total."
-            )
-        sandwich = self._reason_for_a_sandwich(options)
-        if sandwich is not None:
-            raise InputError(f"⟦firth=True⟧ cannot be combined with {sandwich}, which vanish under separation.")
-
-    def _require_suited_to_the_lasso(self, options: ColumnOptions) -> None:
-        if self.firth:
-            raise InputError("⟦firth=True⟧ and ⟦l1⟧ are two penalties. Use one.")
-        with_errors = {
-            "⟦against⟧": options.against is not None,
-            "⟦effect⟧": options.effect is not None,
-            "⟦by_site=True⟧": self.by_site,
-            f"⟦se={self.se}⟧": self.se in ("model", "robust"),
-        }
-        for name, is_given in with_errors.items():
-            if is_given:
-                raise InputError(
-                    f"⟦l1⟧ cannot be combined with {name}, since the lasso's estimates have no standard errors."
-                )
-
-    def _reason_for_a_sandwich(self, options: ColumnOptions) -> str | None:
-        """Return the setting that calls for robust errors, if the settings alone tell that one does."""
-        if self.se == "model":
-            return None
-        if options.group:
-            return "the clustered errors of ⟦group⟧"
-        if self.se is not None:
-            return f"⟦se={self.se}⟧"
-        return "the robust errors of ⟦class_weight⟧" if options.class_weight else None
+        require_suited_settings(self, options)
 
     @single_threaded_blas()
     def train(self, sites: Federation) -> Fit:
@@ -274,7 +213,7 @@ class Regression(RegressionSettings, StandardMethod):
             if weights.unit is not None:
                 raise InputError(SAMPLING_WEIGHTS)
             return False  # The random effects allow for the groups.
-        is_asked_for = self._reason_for_a_sandwich(sites.schema.options) is not None
+        is_asked_for = reason_for_a_sandwich(self, sites.schema.options) is not None
         if self.se is not None:
             return is_asked_for
         if weights.unit is not None:
@@ -350,17 +289,3 @@ class Regression(RegressionSettings, StandardMethod):
         if sites.schema.options.impute is not None:
             return advice.long_job(imputed_work(sites, work, n_fits), "Fewer imputations (⟦impute⟧) would take less.")
         return advice.long_job(n_fits * work, "⟦strategy=one-shot-sgd⟧ would not.")
-
-
-def _require_an_intercept(options: ColumnOptions) -> None:
-    """Refuse site intercepts for a model that has no intercept for them to replace."""
-    family = family_named(options.family)
-    if options.baseline is not None:
-        raise InputError("⟦baseline=shared⟧ gives all sites one baseline, and ⟦site_intercepts=True⟧ each its own.")
-    if not family.has_intercept:
-        raise InputError(
-            f"⟦family={family.name}⟧ gives each site its own baseline already. Leave out ⟦site_intercepts=True⟧."
-        )
-    formulas = options.formulas()
-    if any(formula and not formula.intercept for formula in (formulas.model, formulas.against)):
-        raise InputError("⟦site_intercepts=True⟧ cannot be combined with a formula that has no intercept.")

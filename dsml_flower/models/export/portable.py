@@ -7,9 +7,9 @@ from dsml_flower.models.applying import baselines_of, note_without_site, sites_w
 from dsml_flower.models.predictors import Predictor
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, nearest, printable, quoted
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, level_key, site_among
 from dsml_flower.tables.new_rows import keeping_levels
-from dsml_flower.tables.options import USUAL_MISSING
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.recodes import parse_recodes, recode_key

@@ -16,8 +16,9 @@ from dsml_flower.tables.checks.copies import doubled_row
 from dsml_flower.tables.checks.extremes import suspects
 from dsml_flower.tables.checks.findings import MAX_VALUES_SHOWN, Finding
 from dsml_flower.tables.checks.missing_codes import is_signed_scale, stray_code, written
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, level_key, tidy
-from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, Guard, split_scope
+from dsml_flower.tables.options import ColumnOptions, Guard, split_scope
 from dsml_flower.tables.patients.settings import PatientColumn
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.read.total_row import find_summary_row

@@ -20,8 +20,9 @@ from dsml_flower.tables.checks.findings import Finding, file_warnings
 from dsml_flower.tables.checks.missing_codes import stray_code, written
 from dsml_flower.tables.formula.variables import bounds_of_roles
 from dsml_flower.tables.limits import LARGEST_NUMBER
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, tidy
-from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, split_scope
+from dsml_flower.tables.options import ColumnOptions, split_scope
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.rows.chosen_rows import RowChoice
 from dsml_flower.tables.typing import numbers

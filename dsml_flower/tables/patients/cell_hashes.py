@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.util import hash_array
 
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.options import USUAL_MISSING
 from dsml_flower.tables.read.raw import RawTable
 from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.columns import spelling

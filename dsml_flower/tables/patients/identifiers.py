@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dsml_flower.tables.options import USUAL_MISSING
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.patients.cell_hashes import MISSING, CellHashes, combined, count_distinct
 from dsml_flower.tables.typing.columns import spelling
 from dsml_flower.tables.typing.numbers import is_number

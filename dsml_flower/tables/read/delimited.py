@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 from dsml_flower.support.errors import InputError
+from dsml_flower.tables.file_format import SEPARATORS, FileFormat
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.options import SEPARATORS, FileFormat
 from dsml_flower.tables.read.decoding import Text, open_text
 from dsml_flower.tables.read.layout import (
     COMMENT_MARKS,

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.lazy import cached_property
 from dsml_flower.support.text import listed
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.limits import MAX_COLUMNS
 from dsml_flower.tables.names import column_key, tidy
-from dsml_flower.tables.options import FileFormat
 from dsml_flower.tables.typing.numbers import is_number
 
 SAMPLE_ROWS = 100

@@ -16,7 +16,7 @@ from pyarrow import csv as arrow
 from dsml_flower.support.cores import available_cores, granted_or_all
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted
-from dsml_flower.tables.options import USUAL_MISSING
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.read.decoding import Text
 from dsml_flower.tables.typing.columns import UNDECLARED
 

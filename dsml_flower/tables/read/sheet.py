@@ -17,9 +17,11 @@ import pandas as pd
 
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, nearest, quoted
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.lacking import near_name
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, folded_key, site_among
-from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
+from dsml_flower.tables.options import ColumnOptions, Guard
 from dsml_flower.tables.read.pairs import given_labels, repeats_labels
 from dsml_flower.tables.read.raw import RawTable, ReadRequest
 from dsml_flower.tables.read.sources import read_raw

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from dsml_flower.support.errors import InputError
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.limits import check_size
-from dsml_flower.tables.options import FileFormat
 from dsml_flower.tables.read.arff import read_arff
 from dsml_flower.tables.read.delimited import read_delimited
 from dsml_flower.tables.read.formats import find_format

@@ -17,8 +17,8 @@ import pandas as pd
 
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.limits import FREELY_EMPTY_CELLS, MAX_CELLS_PER_VALUE, MAX_SHEET_CELLS
-from dsml_flower.tables.options import FileFormat
 from dsml_flower.tables.read.decoding import check_packing
 from dsml_flower.tables.read.frames import column_fault, is_label
 from dsml_flower.tables.read.layout import HEADER_SEARCH_ROWS, SAMPLE_ROWS, Row, find_layout, make_row

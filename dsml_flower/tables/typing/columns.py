@@ -16,8 +16,8 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.lazy import cached_property
 from dsml_flower.support.text import printable, quoted
 from dsml_flower.tables.limits import LARGEST_NUMBER
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import SAS_ZERO, level_key, tidy
-from dsml_flower.tables.options import USUAL_MISSING
 from dsml_flower.tables.read.precision import are_blurred, as_decimals
 from dsml_flower.tables.table import Column
 from dsml_flower.tables.typing import numbers

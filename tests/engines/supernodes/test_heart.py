@@ -18,8 +18,8 @@ from kit.paths import KIT_POLICY
 from kit.supernodes import HOSPITALS, MISSING_TOOLS, Consortium, run_id, succeeded
 
 from dsml_flower.models.storage import read_model_file
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.new_rows import read_like
-from dsml_flower.tables.options import FileFormat
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(MISSING_TOOLS), reason=f"needs {MISSING_TOOLS}")]
 

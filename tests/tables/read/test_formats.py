@@ -14,8 +14,8 @@ import scipy.io
 from kit.tables import assert_same, learnt, read, refusal
 from sklearn.datasets import dump_svmlight_file
 
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.new_rows import read_like
-from dsml_flower.tables.options import FileFormat
 
 pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
 
