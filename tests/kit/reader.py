@@ -166,6 +166,8 @@ def _whole_terms(terms):
 
 def _sums_of_products(answer, report):
     """A linear model's covariance is the inverse of X'X, which holds the sums of cd4 where that is a predictor."""
+    if report["covariance"] is None:  # A mean has filled some gaps.
+        return
     terms = report["covariance"]["terms"]
     is_plain = (report["family"], report["errors"]) == ("gaussian", "model")
     if not is_plain or "cd4" not in terms or "(intercept)" not in terms:
