@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from dsml_flower import simulate
+from dsml_flower import RunError, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import Regression
 
@@ -56,10 +56,15 @@ def costs(rows: pd.DataFrame, imputations: int) -> list[dict]:
     records = []
     for name, (of_method, of_study) in CASES.items():
         without = plain["site_intercepts" in of_method]
-        under = slopes(rows, imputations, of_method, of_study)
+        try:
+            under = slopes(rows, imputations, of_method, of_study)
+        except RunError:  # A small site's own rules refuse a rare value.
+            records.append({"patients": len(rows), "case": name, "% refused": 100})
+            continue
         wider = 100 * (under["std_error"] / without["std_error"] - 1)
         moved = ((under["estimate"] - without["estimate"]) / without["std_error"]).abs().max()
-        records.append({"patients": len(rows), "case": name, **wider.add_suffix(", % wider"), "moved": moved})
+        figures = {**wider.add_suffix(", % wider"), "moved": moved, "% refused": 0}
+        records.append({"patients": len(rows), "case": name, **figures})
     return records
 
 
