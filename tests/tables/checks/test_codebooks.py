@@ -47,7 +47,7 @@ def test_swapped_labels_are_said_and_the_advice_mends_them(column, policy, label
     said = warned(fit(files, policy=policy, **BY_CODE[column]))
     assert "value labels differ" in said
     mends = re.findall(rf"b:{column}:\d=\d", said)
-    assert_pooled(fit(files, policy=policy, recode=mends, strict=True, **BY_CODE[column]), RIGHT)
+    assert_pooled(fit(files, policy=policy, recode=mends, strict=True, complete_cases=True, **BY_CODE[column]), RIGHT)
     assert "value labels differ" in warned(fit(files, recode=[f"{column}:0=1,1=0"], **BY_CODE[column]))
 
 

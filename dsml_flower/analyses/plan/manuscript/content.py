@@ -39,8 +39,21 @@ class Equation(NamedTuple):
     lines: Sequence[str]
 
 
-class Protection(str):
+@dataclass(frozen=True)
+class Protection:
     """A note which says that figures were withheld, rounded or bounded. If a paper has one, its Methods say so."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Note = str | Protection
+
+
+def footnote(notes: Sequence[Note]) -> str:
+    return " ".join(map(str, notes))
 
 
 class Row(NamedTuple):
@@ -54,7 +67,7 @@ class Table:
     caption: str
     header: Sequence[str]
     rows: Sequence[Row]
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     number: str = ""  # such as 2 or S1
     spanners: Sequence[str] = ()  # for each column, a heading above its own that it shares with its neighbours
 
@@ -80,7 +93,7 @@ class Table:
 class Figure:
     caption: str
     drawing: Drawing
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     number: str = ""
 
 
@@ -89,7 +102,7 @@ class Picture(NamedTuple):
 
     number: str
     caption: str
-    notes: Sequence[str]
+    notes: Sequence[Note]
     description: str  # for a reader who cannot see it
     png: bytes
     width: float  # inches

@@ -11,7 +11,7 @@ from kit.running import command
 
 from dsml_flower import describe, run_plan, simulate
 from dsml_flower.analyses.plan.manuscript import writing
-from dsml_flower.analyses.plan.manuscript.content import Exhibits, Listing
+from dsml_flower.analyses.plan.manuscript.content import Exhibits, Listing, footnote
 from dsml_flower.analyses.plan.manuscript.notes import notes_to_authors
 from dsml_flower.analyses.plan.manuscript.subject import subjects_of
 from dsml_flower.strategies import Regression
@@ -26,7 +26,7 @@ PLACE = 'files = ["all.csv"]\nsite-column = "site"\nformula = "event ~ sex + age
 def counts_in(results):
     """Return the last table's counts by level, and its notes."""
     table = text_of(results).exhibits.tables[-1]
-    return [row.cells[1] for row in table.rows if row.is_indented], " ".join(table.notes)
+    return [row.cells[1] for row in table.rows if row.is_indented], footnote(table.notes)
 
 
 def exact(rows, column):
@@ -81,7 +81,7 @@ def test_an_effect_in_a_subgroup_with_its_own_df_is_near_that_of_a_refit(further
         return simulate(strategy, rows, formula=formula, family="gaussian", site_column="site", **settings)
 
     tables = text_of({"main": fit("F")}).exhibits.tables
-    assert "smaller of their degrees of freedom" in " ".join(tables[1].notes)
+    assert "smaller of their degrees of freedom" in footnote(tables[1].notes)
     assert tables[1].rows[1].cells[1] in tables[0].rows[2].cells
     cell = tables[1].rows[2].cells[1].replace("\N{MINUS SIGN}", "-").replace(" to", "")
     refit = next(row for row in fit("M").report["coefficients"] if row["term"] == "treated")

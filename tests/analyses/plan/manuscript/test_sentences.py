@@ -8,6 +8,7 @@ from kit.manuscripts import text_of
 from kit.policies import MASKED_ON_TOTALS
 
 from dsml_flower import describe, evaluate, simulate
+from dsml_flower.analyses.plan.manuscript.content import footnote
 from dsml_flower.strategies import LandmarkSVM, Regression
 
 pytestmark = pytest.mark.slow
@@ -54,7 +55,9 @@ def test_the_methods_speak_of_withheld_figures_only_if_there_are_any():
     rounded = describe(ROWS, **settings, **MASKED_ON_TOTALS)._contents
     paper = text_of({"table": replace(with_settings(rounded, policy=None), rows_flow=None)})
     assert WITHHELD in paper.text
-    assert "To protect patients, the numbers of events and at risk are rounded." in paper.exhibits.figures[0].notes
+    assert "To protect patients, the numbers of events and at risk are rounded." in footnote(
+        paper.exhibits.figures[0].notes
+    )
 
 
 def test_a_rehearsal_does_not_claim_that_the_data_were_held_apart():

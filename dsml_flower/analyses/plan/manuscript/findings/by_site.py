@@ -2,7 +2,7 @@
 
 from dsml_flower.analyses.plan.manuscript import numbers
 from dsml_flower.analyses.plan.manuscript.capitals import opening
-from dsml_flower.analyses.plan.manuscript.content import Row, Table
+from dsml_flower.analyses.plan.manuscript.content import Note, Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Forest, ForestRow
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_forests
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import effect, with_units
@@ -39,7 +39,7 @@ def estimates_by_site(subject: Subject, estimates: Estimates) -> list[str]:
         summaries.append(Row([name, str(test.sites), mean, prediction, i_squared, numbers.p_value(test.p_value)]))
 
     header = ["Term", "Sites", f"Mean {measure} (95% CI)", "95% prediction interval", "I²", "P value of Q"]
-    notes = ["The mean is from a random-effects meta-analysis. CI, confidence interval; Q, Cochran's test."]
+    notes: list[Note] = ["The mean is from a random-effects meta-analysis. CI, confidence interval; Q, Cochran's test."]
     by_name = {row.cells[0]: test.two_stage for row, test in zip(summaries, tests, strict=True)}
     notes += two_stage_words.cautions(by_name)
     if estimates.splines:

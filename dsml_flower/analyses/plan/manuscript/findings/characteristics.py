@@ -8,7 +8,7 @@ from dsml_flower.analyses.describe.report.contents import Statistic, Weighting
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript import numbers
 from dsml_flower.analyses.plan.manuscript.capitals import opening
-from dsml_flower.analyses.plan.manuscript.content import Protection, Row, Table
+from dsml_flower.analyses.plan.manuscript.content import Note, Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.numbers import DASH, WITHHELD, WITHHELD_NOTE
 from dsml_flower.analyses.plan.manuscript.subject import YES, Subject
 from dsml_flower.analyses.plan.manuscript.units import with_unit
@@ -164,7 +164,7 @@ def _medians(lines: Lines) -> Iterator[str]:
             yield numbers.interval(median, q1, q3, lambda value: numbers.rounded(value, decimals))
 
 
-def _notes(subject: Subject, section: TableOne) -> Iterator[str]:
+def _notes(subject: Subject, section: TableOne) -> Iterator[Note]:
     lines = section.table1
     if subject.subgroup:
         yield f"The table is of {subject.whom}."

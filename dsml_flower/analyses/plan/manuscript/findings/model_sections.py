@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dsml_flower.analyses.plan.manuscript import numbers
 from dsml_flower.analyses.plan.manuscript.capitals import opening
-from dsml_flower.analyses.plan.manuscript.content import Protection, Row, Table
+from dsml_flower.analyses.plan.manuscript.content import Note, Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing.ratio_scale import ratio_axis
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_panels
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import with_units
@@ -54,7 +54,7 @@ def effects(subject: Subject, section: EffectsSection) -> list[str]:
         f"{opening(quantity)}{in_units[0]} (95% CI)",
         f"Difference{in_units[1]} (95% CI)",
     ]
-    notes = [
+    notes: list[Note] = [
         f"Each {quantity} is the model's mean prediction if every patient had that level, and all else were as "
         "observed. The P value is that of the difference. CI, confidence interval."
     ]
@@ -184,14 +184,16 @@ def _site_effects(subject: Subject, effects: Sequence[SiteEffect]) -> Table:
         by_site.setdefault(effect.site, []).append(cell)
     terms = [opening(_random_term(subject, term)) for term in dict.fromkeys(effect.term for effect in effects)]
     rows = [Row([subject.names.site(site), *cells]) for site, cells in by_site.items()]
-    notes = ["Each is a predicted departure from the fixed effect, with its conditional standard deviation."]
+    notes: list[Note] = [
+        "Each is a predicted departure from the fixed effect, with its conditional standard deviation."
+    ]
     if any(effect.effect is None for effect in effects):
         notes.append(WITHHELD_NOTE)
     return Table(subject.captioned("Predicted effects of each site"), ["Site", *terms], rows, notes)
 
 
 def proportional_hazards(subject: Subject, section: ProportionalHazardsSection) -> list[str]:
-    notes = [f"A small P value suggests that the {section.ratio_name} changes with time."]
+    notes: list[Note] = [f"A small P value suggests that the {section.ratio_name} changes with time."]
     if section.has_clusters_or_weights:
         notes.append("The test does not allow for clusters or sampling weights, so its P values may be too small.")
     if section.withheld:
@@ -226,7 +228,7 @@ def proportional_odds(subject: Subject, section: ProportionalOddsSection) -> lis
     return [_assumption(subject, "proportional odds", section.tests, notes)]
 
 
-def _assumption(subject: Subject, name: str, tests: Sequence[HazardsTest | OddsTest], notes: Sequence[str]) -> str:
+def _assumption(subject: Subject, name: str, tests: Sequence[HazardsTest | OddsTest], notes: Sequence[Note]) -> str:
     names = [*(subject.names.term(test.term) for test in tests[:-1]), "all terms"]
     lines = [(term, test.statistic, test.df, test.p_value) for term, test in zip(names, tests, strict=True)]
     table = subject.exhibits.supplement(table_of_tests(subject.captioned(f"Tests of {name}"), lines, notes))

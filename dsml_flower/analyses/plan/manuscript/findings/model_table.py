@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dsml_flower.analyses.plan.manuscript import numbers
 from dsml_flower.analyses.plan.manuscript.capitals import opening
-from dsml_flower.analyses.plan.manuscript.content import Protection, Row, Table
+from dsml_flower.analyses.plan.manuscript.content import Note, Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.findings.exact_counts import counts_of
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import Line, Term, effect
 from dsml_flower.analyses.plan.manuscript.numbers import NOT_ESTIMABLE, WITHHELD, WITHHELD_NOTE
@@ -150,7 +150,7 @@ def _intercept_row(estimates: Estimates) -> Iterator[Row]:
             yield Row(["Intercept", "", "", "", effect(row.figures, 1, estimates.family)])
 
 
-def _notes(subject: Subject, estimates: Estimates, terms: Sequence[Term], rows: Sequence[Row]) -> Iterator[str]:
+def _notes(subject: Subject, estimates: Estimates, terms: Sequence[Term], rows: Sequence[Row]) -> Iterator[Note]:
     which = f" ({subject.label})" if subject.part.title and subject.ordinal else ""
     yield f"{opening(subject.model_title)}{which} in {subject.whom}."
     has_unadjusted = any(row.unadjusted is not None for row in estimates.coefficients)
@@ -186,7 +186,7 @@ def _notes_on_terms(terms: Sequence[Term]) -> Iterator[str]:
         yield IN_AN_INTERACTION
 
 
-def _notes_on_counts(subject: Subject, estimates: Estimates) -> Iterator[str]:
+def _notes_on_counts(subject: Subject, estimates: Estimates) -> Iterator[Note]:
     counts = estimates.level_counts
     if counts is None or not counts.levels:
         return
@@ -237,7 +237,7 @@ def further_tables(subject: Subject, estimates: Estimates, has_tests: bool) -> I
 
 
 def table_of_tests(
-    caption: str, tests: Sequence[tuple[str, float | None, int, float | None]], notes: Sequence[str] = ()
+    caption: str, tests: Sequence[tuple[str, float | None, int, float | None]], notes: Sequence[Note] = ()
 ) -> Table:
     rows = []
     for name, statistic, df, p in tests:
@@ -251,7 +251,7 @@ def _counts(subject: Subject, estimates: Estimates) -> Table:
     grid = level_tables.counts_table(estimates)
     classes = [opening(subject.names.group(subject.report.label, name)) for name in grid.header[2:]]
     rows = [Row([opening(subject.names.term(name)), *cells]) for name, *cells in grid.rows]
-    notes = list(_notes_on_counts(subject, estimates))
+    notes: list[Note] = list(_notes_on_counts(subject, estimates))
     if any(count.withheld for count in estimates.level_counts.levels):
         notes.append(WITHHELD_NOTE)
     header = ["Level", grid.header[1].capitalize(), *classes]
@@ -269,7 +269,7 @@ def _intercepts(subject: Subject, estimates: Estimates, intercepts: Sequence[Coe
         rows.append(Row([_intercept_name(subject, row), *cells]))
     scale = f"log {family.modelled}" if family.has_ratios else family.modelled
     at_zero = "with every measurement at 0 and at the reference levels"
-    notes = [f"Each is on the scale of the {scale}, {at_zero}."]
+    notes: list[Note] = [f"Each is on the scale of the {scale}, {at_zero}."]
     if family.is_ordered:
         notes = [f"A threshold is the log odds of the lower class or below, {at_zero}."]
         notes.append("The other estimates are subtracted from it.")

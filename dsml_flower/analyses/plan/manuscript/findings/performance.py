@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dsml_flower.analyses.plan.manuscript import numbers
 from dsml_flower.analyses.plan.manuscript.capitals import opening
-from dsml_flower.analyses.plan.manuscript.content import Protection, Row, Table
+from dsml_flower.analyses.plan.manuscript.content import Note, Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import Forest, ForestRow
 from dsml_flower.analyses.plan.manuscript.findings.by_site import ALL_SITES, MEAN, NEW_SITE
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_forests, in_panels
@@ -110,7 +110,7 @@ def _overall(subject: Subject, scored: dict[str, Measured], measures: Sequence[s
     return Table(caption, header, rows, [*notes, _abbreviations(measures)])
 
 
-def _cautions(subject: Subject, scores: Measured) -> Iterator[str]:
+def _cautions(subject: Subject, scores: Measured) -> Iterator[Note]:
     if not isinstance(scores, Scores):
         return
     if scores.threshold is not None:
@@ -170,7 +170,9 @@ def _by_site(subject: Subject, validation: Validation, known: Sequence[str]) -> 
     rows = [Row([subject.names.site(site), *_cells(measures, scores)]) for site, scores in sites.items()]
     rows.append(Row([ALL_SITES, *_cells(measures, validation.scores)], is_bold=True))
     summaries = {name: validation.two_stage[name] for name in measures if name in validation.two_stage}
-    notes = list(two_stage_words.cautions({f"the {_name(name)}": summary for name, summary in summaries.items()}))
+    notes: list[Note] = list(
+        two_stage_words.cautions({f"the {_name(name)}": summary for name, summary in summaries.items()})
+    )
     if any(summary.pooled for summary in summaries.values()):
         columns = [_summary_cells(name, summaries.get(name)) for name in measures]
         lines = zip((MEAN, NEW_SITE, "I²"), *columns, strict=True)
@@ -222,7 +224,7 @@ def _forest(measure: str, sites: Sequence[tuple[str, Estimate]], summary: TwoSta
 
 def calibration_at_times(subject: Subject, section: CalibrationAtTimes) -> list[str]:
     header = ["Observed risk (95% CI)", "Expected risk", "Observed/expected ratio (95% CI)"]
-    notes = [f"The observed risk is {section.estimator}. CI, confidence interval."]
+    notes: list[Note] = [f"The observed risk is {section.estimator}. CI, confidence interval."]
     if section.spacing is not None:
         notes.append(Protection("To protect patients, the counts were rounded, and the intervals allow for that."))
     where = " in the test data" if section.is_of_test_file else ""
@@ -253,7 +255,7 @@ def calibration_at_times(subject: Subject, section: CalibrationAtTimes) -> list[
     return [f"The ratio of observed to expected risk{where} was {joined(clauses)} ({'; '.join(references)})."]
 
 
-def _with_dash_note(notes: Sequence[str], rows: Sequence[Row]) -> list[str]:
+def _with_dash_note(notes: Sequence[Note], rows: Sequence[Row]) -> list[Note]:
     return [*notes, _DASH_NOTE] if any(DASH in row.cells for row in rows) else list(notes)
 
 

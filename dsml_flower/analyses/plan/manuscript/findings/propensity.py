@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dsml_flower.analyses.plan.manuscript import numbers
 from dsml_flower.analyses.plan.manuscript.capitals import opening
-from dsml_flower.analyses.plan.manuscript.content import Figure, Row, Table
+from dsml_flower.analyses.plan.manuscript.content import Figure, Note, Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing import shapes
 from dsml_flower.analyses.plan.manuscript.findings.figures import in_love_plots
 from dsml_flower.analyses.plan.manuscript.findings.model_lines import with_units
@@ -76,7 +76,7 @@ def _balance(subject: Subject, section: PropensitySection) -> Table:
         for line in section.balance
     ]
     averaged = ", averaged over the imputations" if section.imputations > 1 else ""
-    notes = [
+    notes: list[Note] = [
         f"Values are means or percentages{averaged}. SMD, standardised mean difference: the difference between the "
         f"second group and the first, divided by {_DIVISORS[section.estimand]}."
     ]

@@ -10,7 +10,7 @@ from dsml_flower.analyses.describe.report.contents import Survival
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript import numbers
 from dsml_flower.analyses.plan.manuscript.capitals import opening
-from dsml_flower.analyses.plan.manuscript.content import Figure, Protection, Row, Table
+from dsml_flower.analyses.plan.manuscript.content import Figure, Note, Protection, Row, Table
 from dsml_flower.analyses.plan.manuscript.drawing.shapes import AtRisk, Curves
 from dsml_flower.analyses.plan.manuscript.findings.characteristics import group_name
 from dsml_flower.analyses.plan.manuscript.subject import Subject
@@ -82,7 +82,7 @@ def _figure(subject: Subject, section: TableOne) -> Figure:
 
     if _is_incidence(curves):
         caption = _quantity(subject, curves)
-        notes = ["Aalen-Johansen estimates, which allow for competing events."]
+        notes: list[Note] = ["Aalen-Johansen estimates, which allow for competing events."]
     else:
         caption = (
             f"{'weighted ' if subject.is_weighted_table else ''}Kaplan-Meier estimates of the time to {subject.outcome}"
@@ -98,7 +98,7 @@ def _figure(subject: Subject, section: TableOne) -> Figure:
     return Figure(subject.captioned(caption), Curves(plot, at_risk), [*notes, *_log_rank(subject, section)])
 
 
-def _on_rounding(subject: Subject) -> list[str]:
+def _on_rounding(subject: Subject) -> list[Note]:
     if any(note.code == ROUNDED_CURVES for note in subject.report.notes):
         return [Protection("To protect patients, the numbers of events and at risk are rounded.")]
     return []

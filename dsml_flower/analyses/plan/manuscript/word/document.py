@@ -21,6 +21,7 @@ from dsml_flower.analyses.plan.manuscript.content import (
     Picture,
     Row,
     Table,
+    footnote,
 )
 from dsml_flower.analyses.plan.manuscript.legible import legible
 from dsml_flower.analyses.plan.manuscript.word import styles, widths
@@ -146,7 +147,7 @@ class _Writer:
         shape._inline.docPr.set("descr", legible(picture.description))
         caption = self._caption("Figure", picture.number, picture.caption, styles.FIGURE_CAPTION)
         if picture.notes:
-            self.paragraph(" ".join(picture.notes), styles.NOTE)
+            self.paragraph(footnote(picture.notes), styles.NOTE)
         else:
             caption.paragraph_format.keep_with_next = False
 
@@ -158,7 +159,7 @@ class _Writer:
             else:
                 self._caption("Table", table.number, table.caption, styles.CAPTION)
             self._grid(part, widths.column_widths(part, room))
-            self.paragraph(" ".join(part.notes), styles.NOTE)
+            self.paragraph(footnote(part.notes), styles.NOTE)
 
     def _grid(self, table: Table, column_widths: Sequence[float]) -> None:
         grid = self.document.add_table(0, len(table.header), styles.TABLE)
