@@ -197,7 +197,13 @@ class Table:
             columns.insert(0, self.labels)
         levels = [column.levels for column in columns]
         about = _About(
-            self.origin, list(self.columns), levels, self.findings, self.repeating_identifier, self.cohort_gaps
+            self.origin,
+            list(self.columns),
+            levels,
+            self.findings,
+            self.repeating_identifier,
+            self.cohort_gaps,
+            self.gaps_in_file,
         )
         text = np.frombuffer(to_json(_About, about).encode(), np.uint8)
         optional = {
@@ -232,6 +238,7 @@ class Table:
             identities=identities,
             repeating_identifier=about.repeating_identifier,
             cohort_gaps=about.cohort_gaps,
+            gaps_in_file=about.gaps_in_file,
         )
 
     def digest(self) -> str:
@@ -251,3 +258,4 @@ class _About:
     findings: tuple[Finding, ...]
     repeating_identifier: str | None = None
     cohort_gaps: tuple[str, ...] = ()
+    gaps_in_file: tuple[str, ...] = ()
