@@ -312,9 +312,13 @@ class ColumnOptions:
         names += self.needed_for_the_score()
         return [*filter(None, names), *formulas.outcome_columns(), *formulas.strata, *formulas.strata_columns()]
 
+    def _source_columns(self) -> list[str]:
+        """Return the file's columns that the variables are made of."""
+        return [name for variable in self.variables().values() for name in variable.source.columns()]
+
     def imputed_sources(self) -> list[str]:
         """Return the file's columns that settings name, and that an imputation would fill."""
-        sources = [name for variable in self.variables().values() for name in variable.source.columns()]
+        sources = self._source_columns()
         needed = set(map(column_key, self.never_imputed()))
         return [name for name in dict.fromkeys([*sources, *self.auxiliary]) if column_key(name) not in needed]
 
@@ -330,7 +334,7 @@ class ColumnOptions:
         """Return the columns that are in the table only to be imputed, or to help: no dot stands for them."""
         if self.impute is None or self.applies_saved_model:
             return []
-        sources = [name for variable in self.variables().values() for name in variable.source.columns()]
+        sources = self._source_columns()
         of_the_outcome = set(map(column_key, self.formulas().outcome_columns()))
         hidden = [name for name in sources if column_key(name) not in of_the_outcome and not self._is_modelled(name)]
         return [*hidden, *self.auxiliary]

@@ -139,14 +139,8 @@ class Numbers:
         means = self.means[number].copy()
         sds = self.sds[number].copy()
         spreads = [Spread(*parts) for parts in zip(self.n_values[number], means, self._squares[number], strict=True)]
-        overall = Spread(0, 0, 0) if hidden[OVERALL] else spreads[OVERALL]
         gaps_hidden = self._counts.tables[self._features[number]].hidden[GAP]
-        for group in np.flatnonzero(gaps_hidden & ~hidden):
-            decimals = ENOUGH_BEHIND_A_MEAN.decimals(spreads[group], overall)
-            if decimals is not None:
-                means[group] = round(means[group], decimals)
-                sds[group] = round(sds[group], decimals)
-        return {"mean": Figures(means, hidden), "sd": Figures(sds, hidden)}
+        return rounded_moments(means, sds, spreads, hidden, gaps_hidden)
 
     def add_quartiles(self) -> None:
         """Add the quartiles to `figures`. An outlier does not move them, so they are given even without the mean."""
@@ -197,3 +191,16 @@ def _spreads(sums: np.ndarray) -> np.ndarray:
     about_the_mean = squares - totals * means
     about_the_mean = np.where(about_the_mean > _CANCELLATION * squares, about_the_mean, 0)
     return np.stack([n_values, means, about_the_mean], axis=-1)
+
+
+def rounded_moments(
+    means: np.ndarray, sds: np.ndarray, spreads: list[Spread], hidden: np.ndarray, gaps_hidden: np.ndarray
+) -> dict[StatisticName, Figures]:
+    """Return each group's mean and SD. Where its count of gaps is hidden, they are rounded in place, to keep it so."""
+    overall = Spread(0, 0, 0) if hidden[OVERALL] else spreads[OVERALL]
+    for group in np.flatnonzero(gaps_hidden & ~hidden):
+        decimals = ENOUGH_BEHIND_A_MEAN.decimals(spreads[group], overall)
+        if decimals is not None:
+            means[group] = round(means[group], decimals)
+            sds[group] = round(sds[group], decimals)
+    return {"mean": Figures(means, hidden), "sd": Figures(sds, hidden)}

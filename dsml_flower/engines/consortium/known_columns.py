@@ -75,10 +75,10 @@ class KnownColumns:
 
     def never_seen(self, studies: Iterable[ColumnOptions]) -> list[str]:
         """Return the studies' columns that no site has told of, or none if no site has told of any."""
-        tables = self._read().tables.values()
-        seen = {
-            column_key(name) for by_fingerprint in tables for known in by_fingerprint.values() for name in known.names
-        }
+        seen: set[str] = set()
+        for by_fingerprint in self._read().tables.values():
+            for known in by_fingerprint.values():
+                seen.update(map(column_key, known.names))
         named = _each_once(name for options in studies for name in _named_by(options))
         return [name for name in named if seen and column_key(name) not in seen]
 

@@ -6,6 +6,7 @@ too small and its estimates may be biased. It therefore has no interval or test.
 
 from dsml_flower.methods.regression.report.contents import Coefficient, Estimates
 from dsml_flower.methods.regression.settings import RegressionSettings
+from dsml_flower.methods.regression.suitability import setting_that_needs_errors
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
 from dsml_flower.tables.schema import Schema
@@ -20,20 +21,12 @@ def require_suited_to_filled_gaps(settings: RegressionSettings, schema: Schema) 
     """Refuse each setting whose result is a test, an interval or a kind of standard error."""
     if not schema.fills_gaps:
         return
-    options = schema.options
-    with_errors = {
-        "⟦against⟧": options.against is not None,
-        "⟦effect⟧": options.effect is not None,
-        "⟦propensity⟧": options.propensity is not None,
-        "⟦by_site=True⟧": settings.by_site,
-        f"⟦se={settings.se}⟧": settings.se in ("model", "robust"),
-    }
-    for name, is_given in with_errors.items():
-        if is_given:
-            raise InputError(
-                f"{name} needs standard errors, and there are none where a mean or a level stands in for missing "
-                f"values. To have them, {_WAYS_OUT}."
-            )
+    name = setting_that_needs_errors(settings, schema.options)
+    if name is not None:
+        raise InputError(
+            f"{name} needs standard errors, and there are none where a mean or a level stands in for missing "
+            f"values. To have them, {_WAYS_OUT}."
+        )
 
 
 def without_errors(estimates: Estimates) -> Estimates:

@@ -20,9 +20,7 @@ from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH
 from dsml_flower.methods.regression.imputation.chains.messages import REPLIES as REPLIES_OF_CHAINS
 from dsml_flower.methods.regression.imputation.chains.server import Chains
 from dsml_flower.methods.regression.imputation.pooling.predicting import with_average_gaps
-from dsml_flower.methods.regression.imputation.pooling.refusals import (
-    require_no_frequencies,
-)
+from dsml_flower.methods.regression.imputation.pooling.refusals import require_no_frequencies
 from dsml_flower.methods.regression.imputation.pooling.server import Imputer, fit_copies, imputed_work
 from dsml_flower.methods.regression.imputation.pooling.solved import pool_solved
 from dsml_flower.methods.regression.levels.counting import count_levels, notes_on_levels

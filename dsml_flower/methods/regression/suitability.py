@@ -1,9 +1,7 @@
 """The settings of a regression that cannot work together, which are refused before any site is asked."""
 
 from dsml_flower.families import family_named, settings_of_families
-from dsml_flower.methods.regression.imputation.pooling.refusals import (
-    require_suited_to_imputation,
-)
+from dsml_flower.methods.regression.imputation.pooling.refusals import require_suited_to_imputation
 from dsml_flower.methods.regression.propensity.refusals import require_suited_regression
 from dsml_flower.methods.regression.random_effects.refusals import require_suited_to_random_terms
 from dsml_flower.methods.regression.settings import RegressionSettings
@@ -56,17 +54,21 @@ def _require_suited_to_firth(settings: RegressionSettings, options: ColumnOption
 def _require_suited_to_the_lasso(settings: RegressionSettings, options: ColumnOptions) -> None:
     if settings.firth:
         raise InputError("⟦firth=True⟧ and ⟦l1⟧ are two penalties. Use one.")
-    with_errors = {
+    name = setting_that_needs_errors(settings, options)
+    if name is not None:
+        raise InputError(f"⟦l1⟧ cannot be combined with {name}, since the lasso's estimates have no standard errors.")
+
+
+def setting_that_needs_errors(settings: RegressionSettings, options: ColumnOptions) -> str | None:
+    """Return the first given setting whose result is a test, an interval or a kind of standard error."""
+    is_given = {
         "⟦against⟧": options.against is not None,
         "⟦effect⟧": options.effect is not None,
+        "⟦propensity⟧": options.propensity is not None,
         "⟦by_site=True⟧": settings.by_site,
         f"⟦se={settings.se}⟧": settings.se in ("model", "robust"),
     }
-    for name, is_given in with_errors.items():
-        if is_given:
-            raise InputError(
-                f"⟦l1⟧ cannot be combined with {name}, since the lasso's estimates have no standard errors."
-            )
+    return next((name for name in is_given if is_given[name]), None)
 
 
 def reason_for_a_sandwich(settings: RegressionSettings, options: ColumnOptions) -> str | None:

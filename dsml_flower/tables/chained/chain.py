@@ -41,7 +41,8 @@ def new_chain(frame: Frame, to_draw: Mapping[str, np.ndarray]) -> Chain:
         drawn_units = row_indices
         if equation.is_per_cluster:  # A gap takes the value of any other row of its cluster.
             n_observed = frame.cluster_sums(~is_filled[None])[0]
-            known = frame.cluster_sums(frame.matrix[equation.lines] * ~is_filled) / np.maximum(n_observed, 1)
+            observed = np.where(is_filled, 0.0, frame.matrix[equation.lines])
+            known = frame.cluster_sums(observed) / np.maximum(n_observed, 1)
             lines = known[:, frame.clusters[row_indices]]
             drawn_units = np.flatnonzero(n_observed == 0)
         cluster_effects = np.zeros((len(frame.cluster_sizes), n_lines)) if equation.has_cluster_effects else None

@@ -10,14 +10,20 @@ from functools import partial
 import numpy as np
 
 from dsml_flower.analyses.describe.counts import Counts
-from dsml_flower.analyses.describe.layout import GAP, OVERALL, is_printed, numbers_of
-from dsml_flower.analyses.describe.measurements import MIN_VALUES_FOR_QUARTILES, QUARTILES, Figures, Numbers
+from dsml_flower.analyses.describe.layout import GAP, is_printed, numbers_of
+from dsml_flower.analyses.describe.measurements import (
+    MIN_VALUES_FOR_QUARTILES,
+    QUARTILES,
+    Figures,
+    Numbers,
+    rounded_moments,
+)
 from dsml_flower.analyses.describe.report.contents import StatisticName
 from dsml_flower.analyses.describe.weighted.messages import WeighBins
 from dsml_flower.analyses.describe.weighted.scale import Scale, policy_in_force
 from dsml_flower.analyses.describe.weighted.table_sums import means_and_squares
 from dsml_flower.analyses.describe.weighted.totals import WeightTotals
-from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_QUARTILE_OF_ONE_PATIENT, Spread
+from dsml_flower.disclosure.table_numbers import NO_QUARTILE_OF_ONE_PATIENT, Spread
 from dsml_flower.disclosure.weighted_cells import NO_WEIGHT_OF_A_FEW
 from dsml_flower.protocol.quantile_messages import Series
 from dsml_flower.protocol.sites import Federation
@@ -123,14 +129,8 @@ class WeightedNumbers:
         sds = self._sds[number].copy()
         n_values = self._numbers.n_values[number]
         spreads = [Spread(n, mean, (n - 1) * sd**2) for n, mean, sd in zip(n_values, means, sds, strict=True)]
-        overall = Spread(0, 0, 0) if hidden[OVERALL] else spreads[OVERALL]
         gaps_hidden = self._totals.cells(self._features[number]).hidden[GAP]
-        for group in np.flatnonzero(gaps_hidden & ~hidden):
-            decimals = ENOUGH_BEHIND_A_MEAN.decimals(spreads[group], overall)
-            if decimals is not None:
-                means[group] = round(means[group], decimals)
-                sds[group] = round(sds[group], decimals)
-        return {"mean": Figures(means, hidden), "sd": Figures(sds, hidden)}
+        return rounded_moments(means, sds, spreads, hidden, gaps_hidden)
 
 
 def _weigh_bins(

@@ -132,7 +132,9 @@ def _figures(estimates: Estimates, line: Line) -> list[str]:
     if row is None:
         reference = "1 (reference)" if has_ratios(estimates.family) else "0 (reference)"
         has_unadjusted = any(other.unadjusted is not None for other in estimates.coefficients)
-        return [reference if has_unadjusted else "", "", reference, "", "", reference if shows_within_sites else ""]
+        unadjusted = reference if has_unadjusted else ""
+        within_sites = reference if shows_within_sites else ""
+        return [unadjusted, "", reference, "", "", within_sites]
     return [
         effect(row.unadjusted, row.units, estimates.family),
         numbers.p_value(row.unadjusted.p_value) if row.unadjusted else "",
