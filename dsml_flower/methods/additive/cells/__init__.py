@@ -1,0 +1,1 @@
+"""Finding cells that have enough patients."""

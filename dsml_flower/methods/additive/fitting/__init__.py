@@ -1,0 +1,1 @@
+"""The coordinator's mathematics: smoothness, steps and the choice of pairs."""

@@ -1,0 +1,1 @@
+"""How an additive model explains itself."""

@@ -1,0 +1,1 @@
+"""The loss, and its derivatives summed over each cell."""
