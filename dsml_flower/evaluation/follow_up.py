@@ -65,7 +65,8 @@ class Predicted:
             hazard = hazard_in(predictor)
             if hazard is None:
                 raise ValueError("it was sent a model without a baseline hazard")
-            self._parts.append((hazard, predictor.decision(schema.design.encode(table)[0]), strata_of(table, schema)))
+            linear_predictor = predictor.decision(predictor.matrix_of(schema.design, table))
+            self._parts.append((hazard, linear_predictor, strata_of(table, schema)))
             spells.append(spells_of(table, schema))
         self.spells = Spells(*(np.concatenate(field) for field in zip(*spells, strict=True)))
 

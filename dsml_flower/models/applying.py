@@ -97,7 +97,7 @@ def prepare(
     _remark_on_baseline(remarks, predictor.plain)
     exposure = _usable_exposure(remarks, options, table)
     _remark_on_rows(remarks, schema, predictor.plain, table)
-    X = schema.design.encode(table)[0]
+    X = predictor.matrix_of(schema.design, table)
     return Prepared(predictor, X, kept, remarks.notes, remarks.warnings, exposure, strata_of(table, schema))
 
 

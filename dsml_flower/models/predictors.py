@@ -13,13 +13,14 @@ from dsml_flower.families.base import OutcomeKind
 from dsml_flower.models import register
 from dsml_flower.models.baseline_hazard import BaselineHazard
 from dsml_flower.models.export.forms import OnnxForm, SklearnForm
-from dsml_flower.models.probabilities import coupled, expit, logit
+from dsml_flower.models.probabilities import class_probabilities, coupled, expit, logit
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.arrays import Arrays, checked
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula.strata import count_strata
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
 
 if TYPE_CHECKING:
     from dsml_flower.models.export.onnx_graph import Value
@@ -39,8 +40,9 @@ class Adjustment(NamedTuple):
 
 
 class Predictor(ABC):
-    """A fitted function of the design matrix `X`, which is stored and sent as plain arrays.
+    """A fitted function of a matrix `X`, which is stored and sent as plain arrays.
 
+    `matrix_of` makes `X` of a table. Unless a subclass replaces that, it is the design matrix.
     A subclass needs a `kind`, `arrays` and `from_arrays`, with `scores` for classes or `decision` for other outcomes.
     """
 
@@ -71,6 +73,16 @@ class Predictor(ABC):
             if not isinstance(array, np.ndarray) or array.dtype.kind not in _STORABLE_DTYPE_KINDS:
                 raise TypeError(f"{name!r} of {title} must be a NumPy array of floats, integers or text.")
         return {"kind": np.array(self.kind), **arrays}
+
+    # Reading rows.
+
+    def matrix_of(self, design: Design, table: Table) -> np.ndarray:
+        """Return the `X` that its other methods take, with a row for each of the table's."""
+        return design.encode(table)[0]
+
+    def average_row(self, design: Design) -> np.ndarray:
+        """Return the `X` of one row that is average in every column. The design matrix is centred, so it is zeros."""
+        return np.zeros((1, design.width))
 
     # Predicting.
 
@@ -345,11 +357,7 @@ class Logistic(Linear):
         return True
 
     def scores(self, X: np.ndarray) -> np.ndarray:
-        log_odds = self.decision(X)
-        if len(self.coef) == 1:
-            log_odds = np.column_stack([np.zeros(len(X)), log_odds])
-        odds = np.exp(log_odds - log_odds.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return class_probabilities(self.decision(X))
 
 
 @dataclass(frozen=True, eq=False)
@@ -384,6 +392,12 @@ class Adjusted(Predictor):
 
     def to_arrays(self) -> Arrays:
         return self.inner.to_arrays() | self.arrays()
+
+    def matrix_of(self, design: Design, table: Table) -> np.ndarray:
+        return self.inner.matrix_of(design, table)
+
+    def average_row(self, design: Design) -> np.ndarray:
+        return self.inner.average_row(design)
 
     @property
     def gives_probabilities(self) -> bool:

@@ -17,6 +17,14 @@ def logit(risks: np.ndarray) -> np.ndarray:
     return np.log(risks) - np.log1p(-risks)
 
 
+def class_probabilities(log_odds: np.ndarray) -> np.ndarray:
+    """Return the softmax of a column for each class. One number a row is the log odds of the second of two classes."""
+    if log_odds.ndim == 1:
+        log_odds = np.column_stack([np.zeros(len(log_odds)), log_odds])
+    odds = np.exp(log_odds - log_odds.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
 def second_less_first(n_classes: int) -> np.ndarray:
     """Return a (classes, pairs) matrix that has 1 for each pair's second class, and -1 for its first."""
     first, second = np.triu_indices(n_classes, 1)

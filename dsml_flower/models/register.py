@@ -19,6 +19,7 @@ _BUILT_IN = {
     "proportional-odds": "dsml_flower.models.proportional_odds",
     "mixed-linear": "dsml_flower.models.site_effects",
     "mixed-logistic": "dsml_flower.models.site_effects",
+    "additive": "dsml_flower.methods.additive.predictor",
     "pairwise": "dsml_flower.methods.svm.predictors",
     "ensemble": "dsml_flower.methods.svm.predictors",
     "one-versus-rest": "dsml_flower.methods.svm.one_versus_rest",

@@ -30,7 +30,7 @@ def score(predictor: Predictor, schema: Schema, table: Table, classes: tuple[str
     """Score a table's rows. A class that the model lacks gets a probability of 0, or a score below all others."""
     assert isinstance(schema.outcome, Classes)
     positions = class_positions(classes, schema)
-    model_scores, predicted = predictor.answers(schema.design.encode(table)[0])
+    model_scores, predicted = predictor.answers(predictor.matrix_of(schema.design, table))
     lowest_score = 0.0 if predictor.gives_probabilities else model_scores.min(initial=0) - 1
     scores = np.full((table.n_rows, len(classes)), lowest_score)
     scores[:, positions] = model_scores

@@ -51,7 +51,7 @@ def _errors_on(model: Model, by_site: Sequence[SiteTable]) -> Measured:
     schema = model._schema
     with_linear_predictors = []
     for site, table in by_site:
-        X = schema.design.encode(table)[0]
+        X = model._predictor.matrix_of(schema.design, table)
         with_linear_predictors.append((table, model._predictor.at_site(site).decision(X)))
     n_rows = sum(table.n_rows for _, table in by_site)
     centre = float(schema.encode_outcome(by_site[0].table).mean()) if is_centred(schema.family) else 0.0

@@ -46,7 +46,7 @@ class HeldPart(NamedTuple):
     model: Predictor
 
     def matrix(self) -> np.ndarray:
-        return self.schema.design.encode(self.table)[0]
+        return self.model.matrix_of(self.schema.design, self.table)
 
 
 class HeldRows:
@@ -172,8 +172,7 @@ class HeldRows:
         """
         held = self.parts[0]
         outcome = self.rows.outcome
-        # The design is centred, so a row of zeros has each number at its mean.
-        at_the_means = held.model.decision(np.zeros((1, held.schema.design.width)))
+        at_the_means = held.model.decision(held.model.average_row(held.schema.design))
         if outcome.kind == "classes":
             squares = [squared_distances(self.decisions[0], at_the_means), squared_distances(self.scored.scores)]
         else:

@@ -139,7 +139,7 @@ def _only_class(predictor: Predictor, rows: Rows) -> int | None:
         stride = math.ceil(len(row_indices) / sample_size)
         samples.append(row_indices[::stride])
     tried = np.concatenate(samples)
-    predicted = predictor.predict(rows.design.encode(rows.table.take(tried))[0])
+    predicted = predictor.predict(predictor.matrix_of(rows.design, rows.table.take(tried)))
     usual = int(np.bincount(predicted).argmax())
     exceptions = rows.table.patients(tried[predicted != usual])
     return usual if NO_SMALL_COUNTS.counts_as_none(exceptions, rows.site.policy.min_group_rows) else None

@@ -37,7 +37,27 @@ def require_finite(arrays: Arrays) -> None:
 
 
 def stack(items: Sequence[Arrays]) -> Arrays:
-    """Several models of one kind as one set of arrays: Flower's cost is per array, and DSVM sends sites^2 models."""
+    """Several models as one set of arrays: Flower's cost is per array, and DSVM sends sites^2 models.
+
+    Only models whose arrays have the same names, dimensions and types can be joined. If there are several such *forms*,
+    each is stacked under its number, and `forms` has that number for each model.
+    """
+    forms = [_form_of(item) for item in items]
+    distinct = list(dict.fromkeys(forms))
+    if len(distinct) == 1:
+        return _stack_alike(items)
+    stacked = {"forms": np.array([distinct.index(form) for form in forms], np.int64)}
+    for number, form in enumerate(distinct):
+        alike = [item for item, its_form in zip(items, forms, strict=True) if its_form == form]
+        stacked |= {f"{number}/{name}": array for name, array in _stack_alike(alike).items()}
+    return stacked
+
+
+def _form_of(item: Arrays) -> frozenset[tuple[str, int, str]]:
+    return frozenset((name, array.ndim, array.dtype.kind) for name, array in item.items())
+
+
+def _stack_alike(items: Sequence[Arrays]) -> Arrays:
     stacked = {}
     for name in items[0]:
         stacked[f"each/{name}"] = np.concatenate([item[name].ravel() for item in items])
@@ -47,6 +67,23 @@ def stack(items: Sequence[Arrays]) -> Arrays:
 
 def unstack(stacked: Arrays) -> list[Arrays]:
     """Undo `stack`. The arrays come from another machine, so a set that does not add up is a ValueError."""
+    if "forms" not in stacked:
+        return _unstack_alike(stacked)
+    forms = checked(stacked, "forms", (None,), "i")
+    if len(forms) > MAX_STACKED:
+        raise ValueError("it has too many models")
+    by_position = {}
+    for number in np.unique(forms).tolist():
+        prefix = f"{number}/"
+        alike = _unstack_alike({key.removeprefix(prefix): stacked[key] for key in stacked if key.startswith(prefix)})
+        positions = np.flatnonzero(forms == number).tolist()
+        if len(alike) != len(positions):
+            raise ValueError("the parts of 'forms' do not add up")
+        by_position.update(zip(positions, alike, strict=True))
+    return [by_position[position] for position in range(len(forms))]
+
+
+def _unstack_alike(stacked: Arrays) -> list[Arrays]:
     names = [key.removeprefix("each/") for key in stacked if key.startswith("each/")]
     arrays_by_name = {name: _split_stacked(stacked, name) for name in names}
     return [dict(zip(names, arrays, strict=True)) for arrays in zip(*arrays_by_name.values(), strict=True)]

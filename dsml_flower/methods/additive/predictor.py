@@ -1,0 +1,123 @@
+"""The additive model as a predictor: an intercept, and for each term the value of the row's cell."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from dsml_flower.methods.additive.grid import Cuts, Grid
+from dsml_flower.models.baseline_hazard import BaselineHazard
+from dsml_flower.models.predictors import Predictor, register_predictor
+from dsml_flower.models.probabilities import class_probabilities
+from dsml_flower.support.lazy import cached_property
+from dsml_flower.support.serialisation.arrays import Arrays, checked
+from dsml_flower.tables.design import Design
+from dsml_flower.tables.formula.strata import count_strata
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Column, Table
+
+NO_CELL = -1  # Of a level that training never saw. As an index it picks the 0 that ends each table of values.
+_BLOCK_ROWS = 2**15  # Their sums stay in the cache while all terms are added.
+
+
+@register_predictor
+@dataclass(frozen=True, eq=False)
+class AdditivePredictor(Predictor):
+    """Its matrix `X` has each row's cell in each of the grid's columns.
+
+    Each term averages 0 over the training rows, so a row that has no cell in a term gets that term's average.
+    """
+
+    kind = "additive"
+    outcomes = ("classes", "measurement", "count", "survival")
+    noun = "additive model"
+
+    grid: Grid
+    values: np.ndarray  # (cells, functions)
+    intercepts: np.ndarray  # (functions,)
+    hazard: BaselineHazard | None = field(default=None, kw_only=True)
+
+    def arrays(self) -> Arrays:
+        arrays = {**self.grid.arrays(), "values": self.values, "intercepts": self.intercepts}
+        if self.hazard is not None:
+            arrays |= self.hazard.arrays()
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
+        grid = Grid.from_arrays(arrays, schema.design)
+        n_functions = schema.outcome.n_linear_predictors
+        values = checked(arrays, "values", (grid.n_cells, n_functions))
+        intercepts = checked(arrays, "intercepts", (n_functions,))
+        if schema.outcome.kind != "survival":
+            return cls(grid, values, intercepts)
+        return cls(grid, values, intercepts, hazard=BaselineHazard.among(arrays, count_strata(schema)))
+
+    def matrix_of(self, design: Design, table: Table) -> np.ndarray:
+        features = [design.feature(cuts.feature) for cuts in self.grid.columns]
+        X = np.empty((table.n_rows, len(features)), np.int16, order="F")
+        for position, (_, column) in enumerate(design.paired_with(table, features)):
+            X[:, position] = _cells_of(self.grid.columns[position], design, column)
+        return X
+
+    def average_row(self, design: Design) -> np.ndarray:
+        return np.full((1, len(self.grid.columns)), NO_CELL, np.int16)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return True
+
+    def scores(self, X: np.ndarray) -> np.ndarray:
+        return class_probabilities(self.decision(X))
+
+    def decision(self, X: np.ndarray) -> np.ndarray:
+        sums = np.empty((len(X), len(self.intercepts)))
+        sums[:] = self.intercepts
+        for start in range(0, len(X), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            for values in self._values_of_terms(X[block]):
+                sums[block] += values
+        return sums[:, 0] if len(self.intercepts) == 1 else sums
+
+    def _values_of_terms(self, X: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield each term's values for these rows, shaped (rows, functions)."""
+        for cells, values in zip(X.T, self._by_cell, strict=True):
+            yield values.take(cells, axis=0)
+        for pair, (first_bands, second_bands, values) in zip(self.grid.pairs, self._by_crossing, strict=True):
+            crossings = first_bands.take(X[:, pair.first]) + second_bands.take(X[:, pair.second])
+            yield values.take(crossings, axis=0)
+
+    @cached_property
+    def _by_cell(self) -> list[np.ndarray]:
+        """Each column's values, and then zeros for `NO_CELL`."""
+        by_term = self.grid.by_term(self.values)
+        return [np.pad(values, ((0, 1), (0, 0))) for values in by_term[: len(self.grid.columns)]]
+
+    @cached_property
+    def _by_crossing(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each pair, what its two columns' cells add to the number of a crossing, and each crossing's values.
+
+        `NO_CELL` has a last band of its own, whose crossings are 0.
+        """
+        tables = []
+        by_term = self.grid.by_term(self.values)
+        for pair, values in zip(self.grid.pairs, by_term[len(self.grid.columns) :], strict=True):
+            n_first, n_second = pair.cells.shape
+            first_bands = np.append(pair.first_bands.astype(np.intp), n_first)
+            second_bands = np.append(pair.second_bands.astype(np.intp), n_second)
+            by_crossing = np.pad(values[pair.cells], ((0, 1), (0, 1), (0, 0)))
+            tables.append((first_bands * (n_second + 1), second_bands, by_crossing.reshape(-1, values.shape[1])))
+        return tables
+
+
+def _cells_of(cuts: Cuts, design: Design, column: Column) -> np.ndarray:
+    """Return each row's cell in one column."""
+    read = design.cells_of(design.feature(cuts.feature), column)
+    if cuts.is_category:
+        cells = np.append(cuts.cell_of_slot.astype(np.int16), NO_CELL)[read]
+    else:
+        cells = np.searchsorted(cuts.edges, read)
+    if not column.complete:
+        cells[column.missing()] = cuts.gap_cell
+    return cells
