@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dsml_flower.tables.schema import Schema
 
 _Column = tuple[str, list[Any]]  # a heading and its cells
+_SCORE_IN_WORDS = {"measurement": "the prediction", "count": "the log rate", "survival": "the log hazard ratio"}
 
 
 @click.command(cls=flags.GroupedCommand)
@@ -33,17 +34,26 @@ _Column = tuple[str, list[Any]]  # a heading and its cells
 @click.option("--keep", multiple=True, metavar="C,C", callback=flags.split_at_commas, help="Columns to copy through.")
 @click.option("--site", metavar="NAME", help="The site of these rows, for its own baseline and recodes.")
 @click.option("--scores", "scored", is_flag=True, help="Also write the scores, such as an SVM's margins.")
+@click.option("--shares", "with_shares", is_flag=True, help="Also write each column's share of the score.")
 @click.option(
     "--times", multiple=True, metavar="T,T", callback=flags.split_at_commas, help="Give risks at these times."
 )
 @flags.study_flags({*names_in("format"), "missing", "not_missing", "recode", "strict", "jobs", "device"})
 def predict(
-    model_file: Path, file: Path, out: Path | None, keep: tuple[str, ...], site: str | None, scored: bool, **given: Any
+    model_file: Path,
+    file: Path,
+    out: Path | None,
+    keep: tuple[str, ...],
+    site: str | None,
+    scored: bool,
+    with_shares: bool,
+    **given: Any,
 ) -> None:
     """Write a CSV with a prediction for each row of FILE, and p_<class> where the model has probabilities.
 
     A regression's prediction is a mean, an expected count, or a hazard ratio. With --times, a survival model also
-    gives risk_T, the risk of the event by each time T. The default is the --times of the fit.
+    gives risk_T, the risk of the event by each time T. The default is the --times of the fit. With --shares, an
+    additive or linear model gives a baseline and share_<column>, which add up to the score.
 
     \b
     dsml-flower predict results/model.npz new-patients.csv --keep id --out predictions.csv
@@ -80,8 +90,11 @@ def predict(
 
     escape = printable if _is_terminal(out) else str
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
-        columns = _predicted_columns(schema, prepared, scored, escape)
-    columns += _numbers(risks.columns)
+        has_one_score = schema.outcome.n_linear_predictors == 1
+        columns = _predicted_columns(schema, prepared, scored or (with_shares and has_one_score), escape)
+        columns += _numbers(risks.columns)
+        if with_shares:
+            columns += _share_columns(schema, prepared, escape)
     content = _as_csv(prepared.kept, columns, escape)
     if out is None:
         click.echo(content, nl=False)
@@ -91,6 +104,8 @@ def predict(
     click.echo(printable(f"The model predicts {schema.outcome.in_words(schema.options)}."), err=True)
     if risks.columns:
         click.echo(printable(_what_risks_are(schema)), err=True)
+    if with_shares:
+        click.echo(printable(_what_shares_are(schema, prepared)), err=True)
     _tell(warnings, [*notes, *prepared.notes, *risks.notes])
 
 
@@ -101,6 +116,18 @@ def _what_risks_are(schema: "Schema") -> str:
     if options.entry is None:
         return f"{sentence}."
     return f"{sentence}, for a patient who is followed from the origin, and not from the row's {quoted(options.entry)}."
+
+
+def _what_shares_are(schema: "Schema", prepared: "Prepared") -> str:
+    outcome = schema.outcome
+    if outcome.n_linear_predictors > 1:
+        total = "the log odds of the predicted class against the runner-up"
+    elif outcome.kind != "classes":
+        total = f"the score, which is {_SCORE_IN_WORDS[outcome.kind]}"
+    else:
+        scale = "log odds of" if prepared.predictor.plain.gives_probabilities else "margin for"
+        total = f"the score, which is the {scale} {quoted(outcome.names[1])}"
+    return f"The baseline and the columns share_<column> add up to {total}."
 
 
 @click.command()
@@ -154,6 +181,34 @@ def _predicted_columns(
         else:
             columns += _by_class("score", schema.outcome.names, scores.T.tolist())
     return columns
+
+
+def _share_columns(schema: "Schema", prepared: "Prepared", escape: Callable[[str], str]) -> list[_Column]:
+    """Return the baseline and each column's share.
+
+    With more than two classes only the differences between their scores mean anything. The shares are then those of
+    the predicted class's lead over the runner-up.
+    """
+    import numpy as np
+
+    from dsml_flower.models.applying import shares_of
+    from dsml_flower.report.spreadsheets import as_text
+
+    shares = shares_of(schema, prepared)
+    columns: list[_Column] = []
+    if len(shares.baseline) == 1:
+        baselines = np.repeat(shares.baseline, len(prepared.X))
+        by_column = shares.by_column[:, :, 0]
+    else:
+        predicted = prepared.predictor.predict(prepared.X)
+        scores = prepared.predictor.decision(prepared.X)
+        scores[np.arange(len(scores)), predicted] = -np.inf
+        runners_up = scores.argmax(axis=1)
+        baselines, by_column = shares.contrast(predicted, runners_up)
+        names = [as_text(escape(name)) for name in schema.outcome.names]
+        columns.append(("runner_up", [names[index] for index in runners_up]))
+    by_heading = {f"share_{name}": cells for name, cells in zip(shares.names, by_column, strict=True)}
+    return columns + _numbers({"baseline": baselines, **by_heading})
 
 
 def _numbers(by_name: Mapping[str, Any]) -> list[_Column]:

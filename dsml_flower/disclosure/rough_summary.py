@@ -5,12 +5,14 @@ the clear. A site with *rules for the total* tells only names and a rough size, 
 later.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
+from dsml_flower.disclosure.sizes import Census
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.tables.agreement.summary import ColumnSummary, Summary
 from dsml_flower.tables.names import column_key
@@ -47,6 +49,15 @@ class NoFewGaps(Rule):
         if not gaps.all() and table.patients(gaps) < min_cell:
             return np.ones(len(gaps), bool)
         return ~gaps
+
+    def rows_to_note(self, policy: Policy, censuses: Iterable[Census]) -> int:
+        """Return how many rows must lack a value before a model file may say that its column had gaps.
+
+        A masked total counts the gaps by row, and all the rows that patients have beyond their first could be a few
+        patients'. A model file travels, so the default limit holds even without a policy.
+        """
+        further_rows = sum(sum(census.rows) - sum(census.patients) for census in censuses)
+        return max(policy.min_group_rows, Policy().min_group_rows) + further_rows
 
     def for_the_total(self, named: Summary, table: Table, options: ColumnOptions, policy: Policy) -> Summary:
         """Return the first reply of a site with rules for the total: a rough number of rows, and no gap at all.

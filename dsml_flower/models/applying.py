@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.models.predictors import Predictor
+from dsml_flower.models.shares import Shares
 from dsml_flower.models.site_effects import MixedLinear
 from dsml_flower.support.notices import UNKNOWN_LEVEL
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted
@@ -60,6 +61,18 @@ def sites_with_recodes(options: ColumnOptions) -> list[str]:
 def amounts(schema: Schema, rows: Prepared) -> dict[str, np.ndarray]:
     """Return the `prediction` of a model without classes, and what it is made of."""
     return schema.family.predictions(rows.predictor.decision(rows.X), rows.exposure)
+
+
+def shares_of(schema: Schema, rows: Prepared) -> Shares:
+    """Return each column's share of each row's score. Refuse a model whose score is no sum over its columns."""
+    plain = rows.predictor.plain
+    shares = plain.column_shares(schema.design, rows.X)
+    if shares is None:
+        raise InputError(
+            f"The score of this {plain.noun}, of the kind {quoted(plain.kind)}, is no sum over its columns, so they "
+            "have no shares. Those of ⟦strategy=additive⟧ and of a linear model have."
+        )
+    return shares
 
 
 def prepare(
@@ -172,10 +185,12 @@ def _remark_on_rows(remarks: Remarks, schema: Schema, plain: Predictor, table: T
     where = schema.options.where
     if where is not None:
         remarks.notes.append(f"The model was fitted to the rows where {printable(where)}. Every row here is predicted.")
-    filling_notes = filled_in(schema.design, table)
+    filling_notes = filled_in(schema.design, table, plain.gap_filling)
     remarks.notes += [note.text for note in filling_notes]
     has_unknown_levels = any(note.code == UNKNOWN_LEVEL for note in filling_notes)
-    if has_unknown_levels and schema.options.impute is not None:
+    if has_unknown_levels and plain.gap_filling.unknown_level_note is not None:
+        remarks.notes.append(plain.gap_filling.unknown_level_note)
+    elif has_unknown_levels and schema.options.impute is not None:
         remarks.notes.append("To this model, none of the known categories has about the mean of their main effects.")
     elif plain.is_regression and schema.design.terms and has_unknown_levels:
         remarks.notes.append(

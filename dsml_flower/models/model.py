@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from dsml_flower.models.applying import amounts, prepare
+from dsml_flower.models.applying import amounts, prepare, shares_of
 from dsml_flower.models.predictors import Linear, Predictor
 from dsml_flower.models.risks import risks_at, times_as_texts
 from dsml_flower.models.storage import model_path, read_model_file, to_model_file
@@ -24,8 +24,10 @@ from dsml_flower.tables.outcome import Classes
 from dsml_flower.tables.schema import Schema
 
 if TYPE_CHECKING:
+    import pandas as pd
     from sklearn.pipeline import Pipeline
 
+_BASELINE = "(baseline)"
 _OTHER_FORMATS = (".pkl", ".pickle", ".joblib", ".skops", ".json", ".pmml", ".csv", ".pt", ".pth", ".h5", ".rds")
 
 
@@ -33,8 +35,8 @@ _OTHER_FORMATS = (".pkl", ".pickle", ".joblib", ".skops", ".json", ".pmml", ".cs
 class Model:
     """A trained model. Its methods take a file's path, a data frame, or an array in the sites' column order.
 
-    `site` chooses that site's baseline and recodes. A method warns of what it imputes, and of rows that are unlike
-    the training rows.
+    `site` chooses that site's baseline and recodes. A method warns of rows that are unlike the training rows,
+    and of gaps in a column where those had none.
     """
 
     _schema: Schema
@@ -108,6 +110,23 @@ class Model:
             noun = self._predictor.plain.noun
             raise InputError(f"This {noun} gives no probabilities. Use scores(), or fit it with probability=True.")
         return self._apply("scores", data, site)
+
+    def shares(self, data: Any, *, site: str | None = None) -> "pd.DataFrame":
+        """Return a data frame of `(baseline)` and each column's share, whose rows add up to `decision_function`.
+
+        With more than two classes it has those columns for each class: `shares[label]` selects one's.
+        """
+        import pandas as pd  # A site that only stores the model needs none.
+
+        rows = prepare(self._schema, self._predictor, data, FileFormat(), site=site)
+        with single_threaded_blas():
+            names, by_column, baseline = shares_of(self._schema, rows)
+        _warn([*rows.warnings, *rows.notes], stacklevel=2)
+        baselines = np.broadcast_to(baseline, (1, *by_column.shape[1:]))
+        by_function = np.concatenate([baselines, by_column]).transpose(2, 1, 0)
+        index = data.index if isinstance(data, pd.DataFrame) else None
+        frames = [pd.DataFrame(values, index=index, columns=[_BASELINE, *names]) for values in by_function]
+        return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1, keys=self.classes.tolist())
 
     def _risks(self, data: Any, site: str | None, times: Sequence[float] | float) -> Any:
         import pandas as pd  # A site that only stores the model needs none.

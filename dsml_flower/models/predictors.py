@@ -14,10 +14,12 @@ from dsml_flower.models import register
 from dsml_flower.models.baseline_hazard import BaselineHazard
 from dsml_flower.models.export.forms import OnnxForm, SklearnForm
 from dsml_flower.models.probabilities import class_probabilities, coupled, expit, logit
+from dsml_flower.models.shares import Shares, linear_shares
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.arrays import Arrays, checked
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import Design
+from dsml_flower.tables.filling import BY_THE_DESIGN, Filling
 from dsml_flower.tables.formula.strata import count_strata
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
@@ -84,6 +86,11 @@ class Predictor(ABC):
         """Return the `X` of one row that is average in every column. The design matrix is centred, so it is zeros."""
         return np.zeros((1, design.width))
 
+    @property
+    def gap_filling(self) -> Filling:
+        """What `matrix_of` makes of a gap, in words."""
+        return BY_THE_DESIGN
+
     # Predicting.
 
     @property
@@ -130,6 +137,10 @@ class Predictor(ABC):
         """Return the index of each row's predicted class."""
         _, classes = self.answers(X)
         return classes
+
+    def column_shares(self, design: Design, X: np.ndarray) -> Shares | None:
+        """Return each column's share of `decision`, or None if that is no sum over the columns."""
+        return None
 
     # What it is made of.
 
@@ -288,6 +299,9 @@ class Linear(Predictor):
     def decision(self, X: np.ndarray) -> np.ndarray:
         values = X @ self.slopes.T + self.intercepts
         return values[:, 0] if len(self.coef) == 1 else values
+
+    def column_shares(self, design: Design, X: np.ndarray) -> Shares | None:
+        return linear_shares(design, X, self.slopes, self.intercepts)
 
     def as_linear(self) -> "Linear":
         if len(self.coef) == 1:

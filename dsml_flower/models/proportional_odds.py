@@ -8,7 +8,9 @@ import numpy as np
 from dsml_flower.families.likelihoods.ordinal import cuts_of, log_probabilities, log_shares_of_gaps
 from dsml_flower.models.export.forms import OnnxForm, SklearnForm
 from dsml_flower.models.predictors import Linear, register_predictor
+from dsml_flower.models.shares import Shares
 from dsml_flower.support.serialisation.arrays import Arrays, checked
+from dsml_flower.tables.design import Design
 from dsml_flower.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -52,6 +54,9 @@ class ProportionalOdds(Linear):
     def decision(self, X: np.ndarray) -> np.ndarray:
         """Return the classes' log probabilities or, of two classes, the log odds of the second."""
         return self._log_probabilities(X) if self.gaps.size else super().decision(X)
+
+    def column_shares(self, design: Design, X: np.ndarray) -> Shares | None:
+        return None if self.gaps.size else super().column_shares(design, X)
 
     @property
     def in_words(self) -> str:

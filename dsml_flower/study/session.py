@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
+from dsml_flower.disclosure.sizes import Census
 from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.messages import Header, Reply
 from dsml_flower.protocol.shared_trips import Exchange, run_together
@@ -28,7 +30,7 @@ from dsml_flower.study.turns import sites_in_turn
 from dsml_flower.study.weights import scaling_needs_weights, with_weighted_moments
 from dsml_flower.support.notices import Notice
 from dsml_flower.tables.formula.specification import specified, splines_of
-from dsml_flower.tables.observed import scaled_by_observed_values, with_filling_noted
+from dsml_flower.tables.observed import scaled_by_observed_values, with_filling_noted, with_gaps_noted
 from dsml_flower.tables.rows.splitting import Folds
 from dsml_flower.tables.schema import Schema
 
@@ -95,6 +97,11 @@ class Session:
         for key, agreement in state.agreements.items():
             schema = in_fold(key, partial(specified, agreement.settled(), knots))
             state.schemas[key] = with_filling_noted(schema, agreement) if preparation.fits_a_model else schema
+        if preparation.fits_a_model:  # A fold's gaps, beside those of all rows, could tell of a few held-back patients.
+            min_gaps = NO_FEW_GAPS.rows_to_note(state.participants.policy, self._censuses())
+            state.schemas[None] = with_gaps_noted(
+                state.schemas[None], state.agreements[None].observed, sites.rows, min_gaps
+            )
 
         if preparation.fits_a_model and state.pool is not None and self.header.options.formula:
             counting = partial(count_terms, needs=self._needs, pool=state.pool)
@@ -102,6 +109,12 @@ class Session:
                 counting(self.sites())
             else:
                 state.leverage.beside_the_terms(self.sites(), counting)
+
+    def _censuses(self) -> list[Census]:
+        """Return the rows and patients of a masked study: of all sites together, or else of each."""
+        if self.header.census is not None:
+            return [self.header.census]
+        return [offer.census for offer in self._state.participants.offers.values() if offer.census is not None]
 
     def _settle_folds(self, preparation: Preparation) -> None:
         """Join the folds that would hold back too few patients, and find the sites that may be left out in turn."""

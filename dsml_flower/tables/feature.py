@@ -3,7 +3,7 @@
 A slot is one of a category's one-hot columns, and a gap is a missing value.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import Field, FiniteFloat
@@ -30,11 +30,17 @@ class Feature:
     constant: bool = False  # in the training rows, but for rounding noise
     codes: tuple[int, ...] = ()  # all the values of a number that had only a few small whole ones
     source: Expression | None = None  # how it is computed, unless it is the column of its name
+    had_gaps: bool = field(default=False, compare=False)  # in the training rows, and of more than a few patients
 
     @property
     def columns(self) -> list[str]:
         """The file's columns that the feature is made of."""
         return [self.name] if self.source is None else self.source.columns()
+
+    @property
+    def expects_gaps(self) -> bool:
+        """Whether the training rows are known to have had gaps in this column."""
+        return self.had_gaps or self.missing_level
 
     @property
     def slots(self) -> list[str]:

@@ -24,6 +24,15 @@ def scaled_by_observed_values(schema: Schema, observed: Mapping[str, float]) -> 
     return replace(schema, design=replace(schema.design, features=tuple(features)))
 
 
+def with_gaps_noted(schema: Schema, observed: Mapping[str, float], n_rows: int, min_gaps: int) -> Schema:
+    """Return the schema, whose features say if at least `min_gaps` of the rows lack them."""
+    features = []
+    for feature in schema.design.features:
+        n_gaps = round(n_rows * (1 - observed.get(feature.name, 1.0)))
+        features.append(replace(feature, had_gaps=n_gaps >= min_gaps))
+    return replace(schema, design=replace(schema.design, features=tuple(features)))
+
+
 def with_filling_noted(schema: Schema, agreement: Agreement) -> Schema:
     """Return the schema, which says if a mean or a level may stand in for a missing value of its model."""
     options = schema.options

@@ -22,7 +22,7 @@ from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.agreement.conditions import condition_problems
 from dsml_flower.tables.agreement.summary import is_positive
 from dsml_flower.tables.checks.findings import file_notices
-from dsml_flower.tables.filling import filled_in
+from dsml_flower.tables.filling import BY_THE_DESIGN, Filling, filled_in
 from dsml_flower.tables.names import column_key, level_key, site_among
 from dsml_flower.tables.new_rows import read_like
 from dsml_flower.tables.options import ColumnOptions
@@ -50,14 +50,20 @@ def is_a_site(test: Any, sources: Mapping[str, Any]) -> bool:
 
 
 def read_test_rows(
-    test: Any, schema: Schema, study: Study, sites: list[str], training: Mapping[str, Table], sources: Mapping[str, Any]
+    test: Any,
+    schema: Schema,
+    study: Study,
+    sites: list[str],
+    training: Mapping[str, Table],
+    sources: Mapping[str, Any],
+    filling: Filling = BY_THE_DESIGN,
 ) -> ExternalRows:
     """Read a labelled table for a model with this schema. `training` has the tables that it should not overlap."""
     reader_class = _ClassesReader if schema.outcome.kind == "classes" else _Reader
     reader = reader_class(test, _for_site(schema, TEST), study, sites, training, sources)
     try:
         table = reader.read()
-        notes = filled_in(schema.design, table) + as_notices(table.origin.left_out())
+        notes = filled_in(schema.design, table, filling) + as_notices(table.origin.left_out())
     except InputError as error:
         place = f"The test file ({fspath(test)})" if isinstance(test, str | PathLike) else "The test file"
         raise error.at(place) from None

@@ -36,6 +36,7 @@ from dsml_flower.support.files import require_writable
 from dsml_flower.support.log import log, log_reported
 from dsml_flower.support.notices import for_owner
 from dsml_flower.support.text import counted, listed
+from dsml_flower.tables.filling import BY_THE_DESIGN, Filling
 from dsml_flower.tables.formula.specification import specified
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
@@ -55,10 +56,10 @@ class _TestFile:
     def was_trained_on(self) -> bool:
         return is_a_site(self.source, self.site_sources)
 
-    def read(self, schema: Schema, sites: list[str]) -> ExternalRows:
+    def read(self, schema: Schema, sites: list[str], filling: Filling = BY_THE_DESIGN) -> ExternalRows:
         # A site's own file needs no warning of shared rows: the headline calls its score training accuracy.
         training = {} if self.was_trained_on else self.site_tables
-        return read_test_rows(self.source, schema, self.study, sites, training, self.site_sources)
+        return read_test_rows(self.source, schema, self.study, sites, training, self.site_sources, filling)
 
 
 def policy_of(study: Study) -> Policy:
@@ -187,7 +188,9 @@ def _add_test_scores(run: Run, test_file: _TestFile) -> None:
     """Score the delivered model on the test file, and add the scores, notes and warnings to the report."""
     log.info("Scoring the test rows")
     report = run._contents
-    rows = test_file.read(run.model._schema, [site.name for site in report.sites])
+    rows = test_file.read(
+        run.model._schema, [site.name for site in report.sites], run.model._predictor.plain.gap_filling
+    )
     report.test = measured_on(run.model, rows.by_site, event_of(report, report.classes))
     report.trained_on_test = test_file.was_trained_on
     report.notes += rows.notes

@@ -6,10 +6,12 @@ from typing import Self
 
 import numpy as np
 
+from dsml_flower.methods.additive.gaps import GapsInCells
 from dsml_flower.methods.additive.grid import Cuts, Grid
 from dsml_flower.models.baseline_hazard import BaselineHazard
 from dsml_flower.models.predictors import Predictor, register_predictor
 from dsml_flower.models.probabilities import class_probabilities
+from dsml_flower.models.shares import Shares
 from dsml_flower.support.lazy import cached_property
 from dsml_flower.support.serialisation.arrays import Arrays, checked
 from dsml_flower.tables.design import Design
@@ -65,6 +67,10 @@ class AdditivePredictor(Predictor):
         return np.full((1, len(self.grid.columns)), NO_CELL, np.int16)
 
     @property
+    def gap_filling(self) -> GapsInCells:
+        return GapsInCells(self.grid)
+
+    @property
     def gives_probabilities(self) -> bool:
         return True
 
@@ -79,6 +85,12 @@ class AdditivePredictor(Predictor):
             for values in self._values_of_terms(X[block]):
                 sums[block] += values
         return sums[:, 0] if len(self.intercepts) == 1 else sums
+
+    def column_shares(self, design: Design, X: np.ndarray) -> Shares:
+        features = [design.feature(cuts.feature) for cuts in self.grid.columns]
+        terms = [[feature] for feature in features]
+        terms += [[features[pair.first], features[pair.second]] for pair in self.grid.pairs]
+        return Shares.of_terms(terms, self._values_of_terms(X), self.intercepts, len(X))
 
     def _values_of_terms(self, X: np.ndarray) -> Iterator[np.ndarray]:
         """Yield each term's values for these rows, shaped (rows, functions)."""

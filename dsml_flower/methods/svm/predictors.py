@@ -13,7 +13,9 @@ import numpy as np
 from dsml_flower.methods.svm import exports
 from dsml_flower.models.export.forms import OnnxForm, SklearnForm
 from dsml_flower.models.predictors import Linear, Predictor, register_predictor
+from dsml_flower.models.shares import Shares
 from dsml_flower.support.serialisation.arrays import Arrays, stack, unstack
+from dsml_flower.tables.design import Design
 from dsml_flower.tables.schema import Schema
 from dsml_flower.trainers.pairwise import PairwiseMachine
 from dsml_flower.trainers.panel import Panel
@@ -97,6 +99,10 @@ class Pairwise(Predictor):
             return None
         coef = np.column_stack([self.machine.coef.to_dense().T, self.machine.intercept])
         return Linear(-coef if self.classes == 2 else coef)
+
+    def column_shares(self, design: Design, X: np.ndarray) -> Shares | None:
+        linear = self.as_linear() if self.classes == 2 else None  # More classes are scored by their votes.
+        return None if linear is None else linear.column_shares(design, X)
 
     def onnx_form(self, X: "Value") -> OnnxForm:
         return exports.PairwiseOnnx(self.machine, self.classes, X)

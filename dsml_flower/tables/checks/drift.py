@@ -42,7 +42,8 @@ def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: 
         if feature.source is not None and feature.levels is None and not column.missing().all():
             findings += _computed(feature, column.values[~column.missing()])
         elif column.missing().all():
-            findings.append(Finding(feature.name, "blank"))
+            if table.n_rows >= _ENOUGH_ROWS or not feature.expects_gaps:  # A few rows may all lack it by chance.
+                findings.append(Finding(feature.name, "blank"))
         elif feature.levels is None:
             findings += doubtful_marks(cells[feature.name], column, marks, schema.options)
             findings += _numbers(feature, cells[feature.name], column.values, schema.options)

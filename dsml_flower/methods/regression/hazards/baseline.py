@@ -21,7 +21,7 @@ from dsml_flower.methods.regression.hazards.messages import (
     Survivors,
     TimeTallies,
 )
-from dsml_flower.methods.regression.hazards.risk_sets import RiskSets
+from dsml_flower.methods.regression.hazards.risk_sets import LogRisks, RiskSets
 from dsml_flower.methods.regression.hazards.section import BaselineSection
 from dsml_flower.methods.regression.hazards.timeline import MAX_STRATA, Timeline, needs_timeline
 from dsml_flower.methods.regression.levels.counting import WAYS_OUT, hazards_are_withheld
@@ -72,33 +72,45 @@ class EstimateBaseline(Step):
         options = sites.schema.options
         if not needs_timeline(sites.schema, sites.delivered):
             return Addition()
-        hazard = None
-        notices: list[Notice] = []
-        if not options.has_cause_specific_hazards:
-            try:
-                hazard = _estimate(sites, solved)
-                notices = _on_gaps(hazard, solved, sites.schema)
-            except NoBaseline as reason:
-                notices = [Notice.general(reason.text)]
-        addition = Addition()
+        hazard, addition = estimate_baseline(sites, solved.timeline, _log_risks_of(solved), solved.settings.weight_unit)
         if hazard is not None:
             predictor = replace(predictor_of(solved, sites), hazard=hazard)
             addition.predictor = predictor.unscaled(sites.design) if options.scaling == "none" else predictor
-        if not sites.delivered:
-            return addition
-        # Whoever names no time may want only the hazard ratios.
-        (addition.warnings if options.times else addition.notes).extend(notices)
-        timeline = solved.timeline
-        if timeline is not None and (hazard is not None or options.baseline is not None):
-            addition.sections.append(BaselineSection.of(timeline, hazard, sites.schema))
-            addition.warnings += _on_a_coarse_grid(timeline, options)
         return addition
 
 
-def _estimate(sites: Federation, solved: Solved) -> BaselineHazard:
-    risk_sets = risk_sets_of(sites, solved)
+def estimate_baseline(
+    sites: Federation, timeline: Timeline | None, log_risks: LogRisks, weight_unit: float | None
+) -> tuple[BaselineHazard | None, Addition]:
+    """Return the baseline hazard, if the model can have one, and what the report is to say of it."""
+    options = sites.schema.options
+    hazard = None
+    notices: list[Notice] = []
+    if not options.has_cause_specific_hazards:
+        try:
+            risk_sets = _risk_sets(sites, timeline, log_risks, weight_unit)
+            hazard = _estimate(sites, risk_sets)
+            notices = _on_gaps(hazard, risk_sets.timeline, sites.schema)
+        except NoBaseline as reason:
+            notices = [Notice.general(reason.text)]
+    addition = Addition()
+    if not sites.delivered:
+        return hazard, addition
+    # Whoever names no time may want only the hazard ratios.
+    (addition.warnings if options.times else addition.notes).extend(notices)
+    if timeline is not None and (hazard is not None or options.baseline is not None):
+        addition.sections.append(BaselineSection.of(timeline, hazard, sites.schema))
+        addition.warnings += _on_a_coarse_grid(timeline, options)
+    return hazard, addition
+
+
+def _estimate(sites: Federation, risk_sets: RiskSets) -> BaselineHazard:
     has_several = sites.schema.is_stratified_by_site and len(sites.names) > 1
     return stored_hazard(risk_sets.timeline, calibrated_hazards(sites, risk_sets) if has_several else risk_sets.hazards)
+
+
+def _log_risks_of(solved: Solved) -> LogRisks:
+    return LogRisks(centred_coef(solved), {})
 
 
 def centred_coef(solved: Solved) -> np.ndarray:
@@ -109,7 +121,12 @@ def centred_coef(solved: Solved) -> np.ndarray:
 
 def risk_sets_of(sites: Federation, solved: Solved) -> RiskSets:
     """Return the totals at the model's coefficients, against a patient at the means and reference levels."""
-    timeline = solved.timeline
+    return _risk_sets(sites, solved.timeline, _log_risks_of(solved), solved.settings.weight_unit)
+
+
+def _risk_sets(
+    sites: Federation, timeline: Timeline | None, log_risks: LogRisks, weight_unit: float | None
+) -> RiskSets:
     opening = "The model has no baseline hazard, and so gives no risks"
     if sites.schema.options.formulas().matched_sets is not None:
         raise NoBaseline(f"{opening}: each matched set has its own.")
@@ -118,9 +135,8 @@ def risk_sets_of(sites: Federation, solved: Solved) -> RiskSets:
     if not len(timeline.steps.ends):
         where = " at a site with rules of its own" if timeline.has_own_rules else ""
         raise NoBaseline(f"{opening}: the events{where} are too few for a step of time (min-group-rows).")
-    coef = centred_coef(solved)
     summing = partial(
-        RiskSets.ask, timeline=timeline.for_a_stored_hazard(), coef=coef, weight_unit=solved.settings.weight_unit
+        RiskSets.ask, timeline=timeline.for_a_stored_hazard(), weight_unit=weight_unit, **log_risks._asdict()
     )
     risk_sets, is_one_apart = sites.together([(sites.schema, summing), (sites.schema, hazards_are_withheld)])
     if is_one_apart:
@@ -150,12 +166,11 @@ def stored_hazard(timeline: Timeline, hazards: np.ndarray) -> BaselineHazard:
     return BaselineHazard(kept, ENOUGH_EVENTS.as_stored(hazards[is_kept], timeline.min_cell), timeline.horizons)
 
 
-def _on_gaps(hazard: BaselineHazard, solved: Solved, schema: Schema) -> list[Notice]:
+def _on_gaps(hazard: BaselineHazard, timeline: Timeline, schema: Schema) -> list[Notice]:
     """Say in which strata, and at which of the study's times, the model gives no risk."""
-    assert solved.timeline is not None
     notices = []
     names = stratum_names(schema)
-    lacking = [names[stratum] for stratum in solved.timeline.with_few_events]
+    lacking = [names[stratum] for stratum in timeline.with_few_events]
     if lacking:
         notices.append(
             Notice.general(

@@ -31,6 +31,7 @@ def calibrated_hazards(sites: Federation, risk_sets: RiskSets) -> np.ndarray:
         cumulative[:, stratum] = np.append(0, np.cumsum(hazards[place]))[n_earlier]
     request = SumSurvivors(
         coef=risk_sets.coef,
+        arrays=risk_sets.arrays,
         weight_unit=risk_sets.weight_unit,
         hazards=ENOUGH_EVENTS.as_stored(hazards, timeline.min_cell),
         knots=knots,

@@ -5,6 +5,7 @@ for which its row is at risk. In a *tied* step all events count as at one moment
 Efron's rule goes from one to the other. In any other step the two are the same.
 """
 
+from dataclasses import field
 from typing import Annotated
 
 import numpy as np
@@ -15,11 +16,13 @@ from dsml_flower.methods.regression.messages import ScoreProducts, Weighted
 from dsml_flower.models.time_steps import StratifiedSteps
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Sums, SumsRequest
+from dsml_flower.support.serialisation.arrays import Arrays
 from dsml_flower.tables.formula.strata import count_strata
 from dsml_flower.tables.schema import Schema
 
 EVENTS, OTHER_EXITS, ENTRIES = KINDS_OF_TIME = range(3)
 MAX_STRATA = 100
+OF_PREDICTOR = "predictor/"
 TRIAL_FACTORS = (0.4, 1, 2.5)
 
 _BY_TIME = Discloses("counts", "the events, censored times and entries between round times")
@@ -93,6 +96,8 @@ class OnGrid(Weighted):
     pilot_coef: np.ndarray  # Empty, for a hazard that is even within each step.
     pilot_totals: np.ndarray
     coef: np.ndarray  # (1, width + 1). The intercept only keeps the risks near 1.
+    # Any predictor's, each name after `OF_PREDICTOR`. Its decision function is then the one column of `coef`.
+    arrays: Arrays = field(default_factory=dict)
 
     @property
     def steps(self) -> StratifiedSteps:

@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
-from dsml_flower.methods.regression.hazards.messages import ExpectedSums, RiskSums, SumExpected, SumRisks
+from dsml_flower.methods.regression.hazards.messages import OF_PREDICTOR, ExpectedSums, RiskSums, SumExpected, SumRisks
 from dsml_flower.methods.regression.hazards.timeline import Timeline
+from dsml_flower.models.predictors import Predictor
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.lazy import cached_property
+from dsml_flower.support.serialisation.arrays import Arrays
 
 _MAX_TERMS = 200  # In a step. More ties are summed by the midpoint rule.
 _LEAST_AT_RISK = 1e-13  # A masked sum is known only to about 2e-16 for each site.
@@ -30,6 +32,19 @@ class _Terms(NamedTuple):
     at_risk: np.ndarray
 
 
+class LogRisks(NamedTuple):
+    """The fields of `OnGrid` from which a site has each row's log hazard ratio."""
+
+    coef: np.ndarray
+    arrays: Arrays
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> "LogRisks":
+        """Return those that are the predictor's decision function as it is."""
+        arrays = {OF_PREDICTOR + name: array for name, array in predictor.to_arrays().items()}
+        return cls(np.array([[1.0, 0.0]]), arrays)
+
+
 @dataclass(frozen=True)
 class RiskSets:
     """The totals at some coefficients."""
@@ -38,12 +53,20 @@ class RiskSets:
     coef: np.ndarray  # With an intercept, to which the hazards belong.
     weight_unit: float | None
     sums: RiskSums
+    arrays: Arrays  # As in `OnGrid`.
 
     @classmethod
-    def ask(cls, sites: Federation, timeline: Timeline, coef: np.ndarray, weight_unit: float | None) -> "RiskSets":
+    def ask(
+        cls,
+        sites: Federation,
+        timeline: Timeline,
+        coef: np.ndarray,
+        weight_unit: float | None,
+        arrays: Arrays | None = None,
+    ) -> "RiskSets":
         """Take one trip."""
-        request = SumRisks(coef=coef, weight_unit=weight_unit, **timeline.request_fields())
-        return cls(timeline, coef, weight_unit, sites.total(request))
+        request = SumRisks(coef=coef, arrays=arrays or {}, weight_unit=weight_unit, **timeline.request_fields())
+        return cls(timeline, coef, weight_unit, sites.total(request), request.arrays)
 
     @property
     def is_out_of_range(self) -> bool:

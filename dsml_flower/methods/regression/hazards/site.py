@@ -100,7 +100,7 @@ def sum_flow(request: SumFlow, rows: Rows) -> FlowSums:
     """Send what sets the sites' clocks. A tied step needs none, and its events' risks would undo its blurring."""
     _require_the_first_imputation(rows)
     weights = weights_of(request, rows)
-    risks = weights * np.exp(log_hazard_ratios(request.coef, rows))
+    risks = weights * np.exp(log_hazard_ratios(request, rows))
     sums = np.zeros((len(Flow._fields), len(request.ends)))
     for _, members, place, shares in strata_on_grid(request, rows):
         sums[:, place] = shares.flow(weights[members], risks[members])
@@ -118,7 +118,7 @@ def sum_risks(request: SumRisks, rows: Rows) -> RiskSums:
     """Send each step's events, and its sums over those at risk."""
     _require_the_first_imputation(rows)
     weights = weights_of(request, rows)
-    log_risks = log_hazard_ratios(request.coef, rows)
+    log_risks = log_hazard_ratios(request, rows)
     risks = weights * np.exp(log_risks)
     n_events, event_weights, squared_weights, opening, closing = np.zeros((5, len(request.ends)))
     for _, members, place, shares in strata_on_grid(request, rows):
@@ -145,7 +145,7 @@ def sum_survivors(request: SumSurvivors, rows: Rows) -> Survivors:
     """Send the patients whom the model expects to be free of the event at each knot."""
     baselines = OwnBaselines(request, rows)
     weights = weights_of(request, rows)
-    hazard_ratios = np.exp(log_hazard_ratios(request.coef, rows))
+    hazard_ratios = np.exp(log_hazard_ratios(request, rows))
     strata = spells_on_grid(rows).stratum
     n_strata = count_strata(rows.schema)
     has_own_baseline = np.bincount(strata)[strata] >= _FEWEST_FOR_A_BASELINE
@@ -193,7 +193,7 @@ def sum_expected(request: SumExpected, rows: Rows) -> ExpectedSums:
     ENOUGH_EVENTS.require_smooth(n_waves, rows.site.policy)
     X = matrix_of(rows)
     weights = weights_of(request, rows)
-    log_risks = log_hazard_ratios(request.coef, rows)
+    log_risks = log_hazard_ratios(request, rows)
     risks = weights * np.exp(log_risks)
     strata = spells_on_grid(rows).stratum
     n_strata = count_strata(rows.schema)
@@ -240,7 +240,7 @@ class Residuals(Likelihood):
 
 def residuals_by_wave(request: UnderHazards, waves_at_events: np.ndarray, rows: Rows) -> np.ndarray:
     """Return each row's expected less its observed events, each weighted by a wave at its time."""
-    hazard_ratios = np.exp(log_hazard_ratios(request.coef, rows))
+    hazard_ratios = np.exp(log_hazard_ratios(request, rows))
     by_wave = [
         hazard_ratios * _hazards(request, rows, wave) - _at_events(request, rows, at_events)
         for wave, at_events in enumerate(waves_at_events)
@@ -259,7 +259,7 @@ def sum_residuals(request: SumResiduals, rows: Rows) -> ScoreProducts:
     """Send the middle of a sandwich, and how many patients each line rests on."""
     X = matrix_of(rows)
     weights = weights_of(request, rows)
-    hazard_ratios = np.exp(log_hazard_ratios(request.coef, rows))
+    hazard_ratios = np.exp(log_hazard_ratios(request, rows))
     residuals = residuals_of(request, request.waves_at_events, request.means, rows)
     concentration = np.zeros((2, len(request.directions)))
     if request.directions.size:

@@ -7,6 +7,7 @@ import numpy as np
 from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
 from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.methods.regression.terms import outcome_scaling
+from dsml_flower.models.matrix import Matrix
 from dsml_flower.site.answers.leverage import (
     matrix_of,
 )
@@ -19,8 +20,11 @@ def quadratic_model(coef: np.ndarray, derivatives: Derivatives) -> tuple[np.ndar
     return derivatives.hessian, derivatives.hessian @ coef.ravel() - derivatives.gradient
 
 
-def likelihood_of(rows: Rows, weight_unit: float | None = None) -> Likelihood:
-    """Return the likelihood of the training rows. `weight_unit` is the mean of sampling weights, if they are such."""
+def likelihood_of(rows: Rows, weight_unit: float | None = None, X: Matrix | None = None) -> Likelihood:
+    """Return the likelihood of the training rows. `weight_unit` is the mean of sampling weights, if they are such.
+
+    `X` takes the place of the design's matrix.
+    """
     schema = rows.schema
 
     def column(role: str) -> np.ndarray:
@@ -36,7 +40,7 @@ def likelihood_of(rows: Rows, weight_unit: float | None = None) -> Likelihood:
         y = (y - centre) / scale
     outcome = rows.design.feature(rows.outcome.column) if schema.family.outcome_is_number else None
     site_rows = SiteRows(
-        X=matrix_of(rows),
+        X=matrix_of(rows) if X is None else X,
         y=y,
         weights=rows.weights if weight_unit is None else rows.weights / weight_unit,
         has_sampling_weights=weight_unit is not None,

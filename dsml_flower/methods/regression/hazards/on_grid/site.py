@@ -8,14 +8,17 @@ import numpy as np
 from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.families.likelihoods.spells import Spells
 from dsml_flower.methods.regression.hazards.clock import EvenClock, Flow, Others, RiskClock
-from dsml_flower.methods.regression.hazards.messages import ENTRIES, EVENTS, OTHER_EXITS, OnGrid
+from dsml_flower.methods.regression.hazards.messages import ENTRIES, EVENTS, OF_PREDICTOR, OTHER_EXITS, OnGrid
 from dsml_flower.methods.regression.hazards.round_points import first_points
 from dsml_flower.methods.regression.hazards.shares import Shares, shares_of
 from dsml_flower.methods.regression.hazards.tallies import Times, hidden_in_groups, times_by_kind, without_the_longest
+from dsml_flower.models.matrix import Matrix
+from dsml_flower.models.predictors import predictor_from
 from dsml_flower.models.time_steps import TimeSteps, count_before
 from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
+from dsml_flower.support.serialisation.arrays import digest_of
 from dsml_flower.tables.formula.strata import count_strata
 from dsml_flower.tables.spells import spells_in_agreed_strata
 from dsml_flower.tables.table import Table
@@ -66,8 +69,25 @@ def weights_of(request: OnGrid, rows: Rows) -> np.ndarray:
     return rows.weights / (request.weight_unit or 1)
 
 
-def log_hazard_ratios(coef: np.ndarray, rows: Rows) -> np.ndarray:
-    return np.minimum(matrix_of(rows).times(coef)[0], MAX_LOG_RISK)
+def matrix_under(request: OnGrid, rows: Rows) -> Matrix:
+    """Return the matrix that the request's coefficients multiply: the design's, or one column of a predictor's."""
+    if not request.arrays:
+        return matrix_of(rows)
+
+    def of_predictor() -> Matrix:
+        arrays = {name.removeprefix(OF_PREDICTOR): array for name, array in request.arrays.items()}
+        predictor = predictor_from(arrays, rows.schema)
+        return Matrix.of_array(predictor.decision(predictor.matrix_of(rows.design, rows.training))[:, None])
+
+    return rows.remember(("log hazard ratios", digest_of(request.arrays)), of_predictor)
+
+
+def log_hazard_ratios(request: OnGrid, rows: Rows) -> np.ndarray:
+    return _log_hazard_ratios_at(request.coef, matrix_under(request, rows))
+
+
+def _log_hazard_ratios_at(coef: np.ndarray, X: Matrix) -> np.ndarray:
+    return np.minimum(X.times(coef)[0], MAX_LOG_RISK)
 
 
 def strata_on_grid(request: OnGrid, rows: Rows) -> list[Stratum]:
@@ -87,7 +107,9 @@ def _find_strata(request: OnGrid, rows: Rows) -> Iterator[Stratum]:
     by_kind = times_of(rows) if has_own_rules else []
     judged_events = [by_kind[EVENTS], *events_of_parts(rows)] if has_own_rules else []
     weights = weights_of(request, rows)
-    pilot_risks = weights * np.exp(log_hazard_ratios(request.pilot_coef, rows)) if request.pilot_coef.size else None
+    pilot_risks = None
+    if request.pilot_coef.size:
+        pilot_risks = weights * np.exp(_log_hazard_ratios_at(request.pilot_coef, matrix_of(rows)))
     for number, place, steps in request.steps.by_stratum():
         members = np.flatnonzero(spells.stratum == number)
         if not len(members):

@@ -11,7 +11,7 @@ import numpy as np
 
 from dsml_flower.families.likelihoods.cox import CoxLikelihood
 from dsml_flower.methods.regression.hazards.messages import UnderOwnHazards
-from dsml_flower.methods.regression.hazards.on_grid.site import log_hazard_ratios, strata_on_grid
+from dsml_flower.methods.regression.hazards.on_grid.site import log_hazard_ratios, matrix_under, strata_on_grid
 from dsml_flower.methods.regression.own_rows.site import likelihood_of
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
@@ -32,7 +32,7 @@ class Cumulative(NamedTuple):
 
 class OwnBaselines:
     def __init__(self, request: UnderOwnHazards, rows: Rows) -> None:
-        likelihood = likelihood_of(rows, request.weight_unit)
+        likelihood = likelihood_of(rows, request.weight_unit, matrix_under(request, rows))
         if not isinstance(likelihood, CoxLikelihood):
             raise RunError("it was asked for risks by a time in a model that has no risk sets.")
         self._request = request
@@ -41,7 +41,7 @@ class OwnBaselines:
         self._hazards = likelihood.hazard_steps(request.coef)
         sets = likelihood.sets
         strata = likelihood.spells.stratum
-        risks = likelihood.weights * np.exp(log_hazard_ratios(request.coef, rows))
+        risks = likelihood.weights * np.exp(log_hazard_ratios(request, rows))
         self._shares_of_risk = risks / np.maximum(np.bincount(strata, risks)[strata], np.finfo(float).tiny)
 
         n_steps = len(request.ends)
