@@ -101,7 +101,8 @@ def predict(
     else:
         write_atomically({out: content})
         click.echo(printable(f"Wrote {counted(len(prepared.X), 'prediction')} to {out}"), err=True)
-    click.echo(printable(f"The model predicts {schema.outcome.in_words(schema.options)}."), err=True)
+    predicted = schema.outcome.in_words(schema.options, predictor.plain.reference_patient)
+    click.echo(printable(f"The model predicts {predicted}."), err=True)
     if risks.columns:
         click.echo(printable(_what_risks_are(schema)), err=True)
     if with_shares:

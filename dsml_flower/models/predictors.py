@@ -21,6 +21,7 @@ from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.filling import BY_THE_DESIGN, Filling
 from dsml_flower.tables.formula.strata import count_strata
+from dsml_flower.tables.outcome import REFERENCE_PATIENT
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
@@ -52,6 +53,7 @@ class Predictor(ABC):
     outcomes: ClassVar[tuple[OutcomeKind, ...]] = ("classes",)  # The kinds of outcome that it suits.
     noun: ClassVar[str] = "model"  # What a message calls it.
     is_regression: ClassVar[bool] = False  # An unknown level then predicts as the reference level does.
+    reference_patient: ClassVar[str] = REFERENCE_PATIENT  # Who has a hazard ratio of 1.
     hazard: BaselineHazard | None = None  # With one, a survival model gives risks at a time.
 
     # Storing it.

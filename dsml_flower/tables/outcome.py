@@ -38,6 +38,9 @@ def events_in(column: Column, options: ColumnOptions) -> np.ndarray:
     return np.array([*statuses, NO_STATUS], np.int32)[column.values]
 
 
+REFERENCE_PATIENT = "a patient at the means and reference levels"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Classes:
     """An outcome that holds classes. Under `survival` they are censored and the event, and `time` says when."""
@@ -73,14 +76,14 @@ class Classes:
         """Flag the rows whose class the study knows."""
         return y >= 0
 
-    def in_words(self, options: ColumnOptions) -> str:
-        """Say what a model of this outcome predicts."""
+    def in_words(self, options: ColumnOptions, against: str = REFERENCE_PATIENT) -> str:
+        """Say what a model of this outcome predicts. A hazard is set `against` that of some patient."""
         if self.kind == "survival":
             event = f"{quoted(self.column)} = {' or '.join(map(printable, options.positive)) or 1}"
             modelled = family_named(options.family).modelled
             if options.has_cause_specific_hazards:
                 modelled = f"cause-specific {modelled}"
-            return f"the {modelled} of {event}, against a patient at the means and reference levels"
+            return f"the {modelled} of {event}, against {against}"
         if not options.positive:
             return f"{quoted(self.column)}: {listed(self.names)}"
         return (
@@ -117,7 +120,7 @@ class Numbers:
     def usable(self, y: np.ndarray) -> np.ndarray:
         return np.ones(len(y), bool)
 
-    def in_words(self, options: ColumnOptions) -> str:
+    def in_words(self, options: ColumnOptions, against: str = REFERENCE_PATIENT) -> str:
         over = f", over each row's {quoted(options.exposure)}" if options.exposure else ""
         return f"the mean of {quoted(self.column)}{over}"
 

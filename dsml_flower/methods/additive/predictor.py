@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class AdditivePredictor(Predictor):
     kind = "additive"
     outcomes = ("classes", "measurement", "count", "survival")
     noun = "additive model"
+    reference_patient = "a patient with the training rows' mean score"
 
     grid: Grid
     values: np.ndarray  # (cells, functions)
@@ -41,14 +42,14 @@ class AdditivePredictor(Predictor):
     hazard: BaselineHazard | None = field(default=None, kw_only=True)
 
     def arrays(self) -> Arrays:
-        arrays = {**self.grid.arrays(), "values": self.values, "intercepts": self.intercepts}
+        arrays = {**cast(Any, self.grid).arrays(), "values": self.values, "intercepts": self.intercepts}
         if self.hazard is not None:
             arrays |= self.hazard.arrays()
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        grid = Grid.from_arrays(arrays, schema.design)
+        grid = cast(Any, Grid).from_arrays(arrays, schema.design)
         n_functions = schema.outcome.n_linear_predictors
         values = checked(arrays, "values", (grid.n_cells, n_functions))
         intercepts = checked(arrays, "intercepts", (n_functions,))
