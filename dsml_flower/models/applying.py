@@ -8,6 +8,7 @@ import numpy as np
 from dsml_flower.models.predictors import Predictor
 from dsml_flower.models.shares import Shares
 from dsml_flower.models.site_effects import MixedLinear
+from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import UNKNOWN_LEVEL
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted
 from dsml_flower.tables.checks.findings import file_warnings
