@@ -72,7 +72,7 @@ def unstack(stacked: Arrays) -> list[Arrays]:
     forms = checked(stacked, "forms", (None,), "i")
     if len(forms) > MAX_STACKED:
         raise ValueError("it has too many models")
-    by_position = {}
+    by_position: dict[int, Arrays] = {}
     for number in np.unique(forms).tolist():
         prefix = f"{number}/"
         alike = _unstack_alike({key.removeprefix(prefix): stacked[key] for key in stacked if key.startswith(prefix)})
