@@ -13,16 +13,14 @@ from dsml_flower.methods.regression.report.coefficient_tables import differing, 
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.report.level_tables import rounding
 from dsml_flower.methods.regression.report.words import is_adjusted_for_site, not_adjustable
-from dsml_flower.report import flow_words, follow_up_words, validation_sentences
+from dsml_flower.report import study_sentences, validation_sentences
 from dsml_flower.report.calibration_at_times import CalibrationAtTimes
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import joined
 from dsml_flower.support.text import counted
 from dsml_flower.tables.formula.parsing import parse_formulas
-from dsml_flower.tables.names import column_key
-from dsml_flower.tables.rows.earlier_rows import result_in
-from dsml_flower.tables.typing.recodes import parse_recodes
 
+_FILLED_GAPS = "A missing number, if any, was replaced by the mean, and a missing category formed a level of its own."
 _POOLED_WALD_TEST = "the pooled Wald test D1 (Li, Raghunathan and Rubin), with Reiter's degrees of freedom"
 
 
@@ -31,7 +29,6 @@ def methods(report: Report, estimates: Estimates) -> str:
         _model,
         _design,
         _records,
-        _codings,
         _splines,
         _pooling,
         _errors,
@@ -53,29 +50,15 @@ def _model(report: Report, estimates: Estimates) -> Iterator[str]:
     roles = [settings.get(role) for role in ("exposure", "entry")]
     columns = [name for name in report.columns if name not in roles]
     formula = settings.get("formula") or f"{report.label} ~ {' + '.join(columns)}"
-    records = counted(report.rows, "record")
-    if report.groups:
-        records += f" of {counted(report.groups, 'patient')}"
     mixed = report.section(RandomEffectsSection)
     kind = "" if mixed is None else "mixed-effects "
     yield (
-        f"We fitted a {kind}{family.model_name(len(report.classes))} ({formula}) to {records} at "
-        f"{counted(len(report.sites), 'site')}, by {_fitted_by(report, estimates)}."
+        f"We fitted a {kind}{family.model_name(len(report.classes))} ({formula}) to "
+        f"{study_sentences.records_at_sites(report)}, by {_fitted_by(report, estimates)}."
     )
-    if report.follow_up is not None:
-        yield follow_up_words.methods(report.follow_up)
-    elif settings.get("positive"):
-        controls = f", and the controls had {' or '.join(settings['negative'])}" if settings.get("negative") else ""
-        yield f"The event was {report.label} = {' or '.join(settings['positive'])}{controls}."
-    elif family.is_ordered:
-        yield f"The classes were ordered as {' < '.join(report.classes)}."
-    elif report.event is not None:
-        yield f"The event was {report.label} = {report.event}."
-    elif estimates.reference_class is not None:
-        yield f"The reference class was {report.label} = {estimates.reference_class}."
+    yield from study_sentences.outcome(report, family, estimates.reference_class)
     if family.has_baseline_hazard:
-        whose = "shared by all sites" if settings.get("baseline") == "shared" else "stratified by site"
-        yield f"The baseline {family.modelled} was {whose}, and tied times were handled by Efron's method."
+        yield study_sentences.baseline(report, family)
     yield from validation_sentences.events(report)
     yield from family.methods_sentences
     if mixed is not None:
@@ -107,49 +90,21 @@ def _is_by_reml(report: Report) -> bool:
 
 
 def _design(report: Report, estimates: Estimates) -> Iterator[str]:
-    settings = report.settings
-    if settings.get("exposure"):
-        yield f"The logarithm of {settings['exposure']} was the offset."
-    if settings.get("weights"):
-        kind = "sampling weights" if estimates.sampling_weights else "frequencies"
-        yield f"Records were weighted by the {kind} in {settings['weights']}."
-    if settings.get("class-weight"):
-        yield "Each class was weighted by the inverse of its frequency over all sites."
-    if settings.get("site-intercepts"):
+    kind_of_weights = "sampling weights" if estimates.sampling_weights else "frequencies"
+    yield from study_sentences.offset_and_weights(report, kind_of_weights)
+    if report.settings.get("site-intercepts"):
         yield "Each site had its own intercept."
 
 
 def _records(report: Report, estimates: Estimates) -> Iterator[str]:
-    settings = report.settings
-    if settings.get("cohort"):
-        yield f"The records were exactly those of {result_in(settings)}."
-    if settings.get("where"):
-        yield f"Records were eligible if {settings['where']}."
-    complete_by_default = bool(settings.get("formula") or settings.get("family"))
-    if settings.get("impute"):
+    yield from study_sentences.eligibility(report)
+    if report.settings.get("impute"):
         for section in report.sections:
             if isinstance(section, MissingValuesSection | ChainsSection):
                 yield from section.methods_sentences(report)
-    elif settings.get("complete-cases", complete_by_default):
-        yield flow_words.complete_cases(report.rows_flow)
     else:
-        yield "A missing number, if any, was replaced by the mean, and a missing category formed a level of its own."
-    yield from flow_words.methods(report)
-
-
-def _codings(report: Report, estimates: Estimates) -> Iterator[str]:
-    """Yield the sentences on values that were read as others. Those on a survival model's event have its own."""
-    settings = report.settings
-    by_column: dict[str, list[str]] = {}
-    for recode in parse_recodes(tuple(settings.get("recode", ()))):
-        if report.follow_up is None or column_key(recode.column) != column_key(report.label):
-            place = "" if recode.site is None else " at one site"
-            change = f"{recode.old or 'empty cells'} as {recode.new or 'missing'}{place}"
-            by_column.setdefault(recode.column, []).append(change)
-    for column, changes in by_column.items():
-        yield f"In {column} we recoded {joined(changes)}."
-    if settings.get("missing"):
-        yield f"We took {joined(settings['missing'])} for missing."
+        yield study_sentences.complete_cases(report) or _FILLED_GAPS
+    yield from study_sentences.left_out_and_recoded(report)
     if estimates.collinear:
         yield f"We dropped {joined(estimates.collinear)} as constant or collinear."
 

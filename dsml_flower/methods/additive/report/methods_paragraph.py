@@ -1,0 +1,87 @@
+"""The paragraph that a paper's methods section needs on an additive model."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from dsml_flower.families import family_named
+from dsml_flower.methods.additive.report import words
+from dsml_flower.methods.additive.report.contents import Explanation
+from dsml_flower.report import study_sentences, validation_sentences
+from dsml_flower.report.calibration_at_times import CalibrationAtTimes
+from dsml_flower.report.contents import Report
+from dsml_flower.support.text import counted
+
+GAPS = "Missing values were not imputed: where enough patients lacked a value, they formed a group of their own."
+_MAX_NAMED_COLUMNS = 20
+
+
+def methods(report: Report, explanation: Explanation) -> str:
+    return " ".join(_sentences(report, explanation))
+
+
+def _sentences(report: Report, explanation: Explanation) -> Iterator[str]:
+    family = family_named(explanation.family)
+    columns = words.some_of(columns_of(report, explanation), _MAX_NAMED_COLUMNS)
+    yield (
+        f"We fitted an {model_name(explanation)} (Hastie and Tibshirani, 1986) of {report.label} on {columns}, to "
+        f"{study_sentences.records_at_sites(report)}."
+    )
+    yield from study_sentences.outcome(report, family)
+    if family.has_baseline_hazard:
+        yield study_sentences.baseline(report, family)
+    yield from validation_sentences.events(report)
+    yield from on_the_terms(report, explanation)
+    yield from study_sentences.offset_and_weights(report, "weights")
+    yield from study_sentences.eligibility(report)
+    yield study_sentences.complete_cases(report) or GAPS
+    yield from study_sentences.left_out_and_recoded(report)
+    for section in report.sections:
+        if not isinstance(section, CalibrationAtTimes):
+            yield from section.methods_sentences(report)
+    yield from validation_sentences.sentences(report)
+    for section in report.sections:
+        if isinstance(section, CalibrationAtTimes):
+            yield from section.methods_sentences(report)
+    if explanation.rounded_to > 1:
+        yield f"To protect the patients, their counts were rounded to the nearest {explanation.rounded_to}."
+    masked = ", masked so that only their totals were seen" if report.masked else ""
+    yield (
+        f"No record left a site: the model was fitted with dsml-flower {version('dsml-flower')} from sums over each "
+        f"site's records{masked}."
+    )
+
+
+def model_name(explanation: Explanation) -> str:
+    """Return a name such as `additive logistic regression`."""
+    family = family_named(explanation.family)
+    if not family.has_ratios:  # An "additive linear regression" would be a contradiction.
+        return "additive regression"
+    name = family.model_name(len(explanation.classes))
+    if family.has_baseline_hazard:  # An "additive hazards" model is another thing.
+        return f"additive-predictor {name}"
+    return f"additive {name}"
+
+
+def columns_of(report: Report, explanation: Explanation) -> list[str]:
+    """Return the model's columns, in the order of the file."""
+    order = {name: position for position, name in enumerate(report.columns)}
+    return sorted((curve.column for curve in explanation.curves), key=lambda name: order.get(name, len(order)))
+
+
+def on_the_terms(report: Report, explanation: Explanation) -> Iterator[str]:
+    """Yield the sentences on how the terms were made. A manuscript cites whoever they name in brackets."""
+    yield "Each measurement entered as a step function on cells between its quantiles, and each category by its levels."
+    yield (
+        "Each term had a Gaussian prior that smoothed neighbouring steps and shrank levels towards their mean, with "
+        "variances that maximised an approximate marginal likelihood (Wood and Fasiolo, 2017)."
+    )
+    if report.settings.get("pairs") != 0:
+        kept = counted(len(explanation.pairs), "pair") if explanation.pairs else "none"
+        yield (
+            "We screened pairs of predictors for interaction (Lou, Caruana, Gehrke and Hooker, 2013) by the same "
+            f"criterion, and kept {kept}."
+        )
+    yield (
+        "Each term was centred on the patients, and its importance is its mean absolute contribution to their linear "
+        "predictor. We give the terms without confidence intervals."
+    )
