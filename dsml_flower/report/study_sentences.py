@@ -68,7 +68,7 @@ def complete_cases(report: Report) -> str:
 
 
 def left_out_and_recoded(report: Report) -> Iterator[str]:
-    """Yield the sentences on left-out sites, and on values that were read as others, but for a survival model's event."""
+    """Yield the sentences on left-out sites and recoded values. Those on a survival model's event have their own."""
     yield from flow_words.methods(report)
     settings = report.settings
     by_column: dict[str, list[str]] = {}

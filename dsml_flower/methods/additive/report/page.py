@@ -1,6 +1,7 @@
 """An additive model's parts of report.html. A template draws them as inline SVG, and escapes every name."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
@@ -148,7 +149,7 @@ def sparse_ticks(scale: Axis, frame: Frame) -> list[tuple[float, str]]:
     for step in range(1, len(scale.ticks) + 1):
         ticks = scale.ticks[zero % step :: step]
         places = [frame.across(scale.share(value)) for value, _ in ticks]
-        if all(right - left >= room for left, right in zip(places, places[1:], strict=False)):
+        if all(right - left >= room for left, right in pairwise(places)):
             break
     return ticks
 
