@@ -11,6 +11,7 @@ from dsml_flower.report.calibration_at_times import CalibrationAtTimes
 from dsml_flower.report.contents import Report
 from dsml_flower.support.text import counted
 
+SOURCE = "(Hastie and Tibshirani, 1986)"
 GAPS = "Missing values were not imputed: where enough patients lacked a value, they formed a group of their own."
 _MAX_NAMED_COLUMNS = 20
 
@@ -22,8 +23,10 @@ def methods(report: Report, explanation: Explanation) -> str:
 def _sentences(report: Report, explanation: Explanation) -> Iterator[str]:
     family = family_named(explanation.family)
     columns = words.some_of(columns_of(report, explanation), _MAX_NAMED_COLUMNS)
+    name = model_name(explanation)
+    article = "an" if name[0] in "aeiou" else "a"
     yield (
-        f"We fitted an {model_name(explanation)} (Hastie and Tibshirani, 1986) of {report.label} on {columns}, to "
+        f"We fitted {article} {name} {SOURCE} of {report.label} on {columns}, to "
         f"{study_sentences.records_at_sites(report)}."
     )
     yield from study_sentences.outcome(report, family)
@@ -58,7 +61,7 @@ def model_name(explanation: Explanation) -> str:
         return "additive regression"
     name = family.model_name(len(explanation.classes))
     if family.has_baseline_hazard:  # An "additive hazards" model is another thing.
-        return f"additive-predictor {name}"
+        return f"{name} with additive step functions"
     return f"additive {name}"
 
 

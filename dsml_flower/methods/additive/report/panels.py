@@ -29,7 +29,7 @@ _NEGLIGIBLE = 1e-3  # of the leading term's importance. No eye would tell such a
 class Function(NamedTuple):
     """One of the model's functions, as a panel shows it."""
 
-    index: int
+    position: int
     name: str  # of its class, if there are several
     colour: str
 
@@ -129,7 +129,7 @@ def _percent(patients: int, curve: Curve) -> str:
 
 def _dot_panel(curve: Curve, functions: list[Function]) -> DotPanel:
     """Keep the cells that move most patients furthest. A category's are sorted by share, and the gaps come last."""
-    shares = np.array([curve.shares[function.index] for function in functions])
+    shares = np.array([curve.shares[function.position] for function in functions])
     weights = np.abs(shares).mean(axis=0) * curve.patients
     kept = sorted(np.argsort(-weights, kind="stable")[:MAX_LEVELS].tolist())
     if curve.is_category:
@@ -165,7 +165,7 @@ def _step_panel(curve: Curve, functions: list[Function]) -> StepPanel:
 
     lines = []
     for function in functions:
-        shares = curve.shares[function.index]
+        shares = curve.shares[function.position]
         steps = [(place, shares[cell]) for cell in range(n_cells) for place in scale.borders[cell : cell + 2].tolist()]
         lines.append(Line(function, steps, [(place, shares[cell]) for cell, place in marked.items()]))
     return StepPanel(curve.column, scale.kind, ticks, lines, bars)
