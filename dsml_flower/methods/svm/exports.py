@@ -203,14 +203,26 @@ def pairwise_in_sklearn(machine: PairwiseMachine, n_classes: int) -> SklearnForm
     steps = [] if machine.kernel.name == "linear" else [kernel_in_sklearn(machine.kernel, machine.vectors)]
     if n_classes == 2:
         return SklearnForm(steps, -machine.coef.to_dense().T, -machine.intercept)
-    steps += [
+    margins = _margins_in_sklearn(machine, n_classes, steps)
+    steps = [
+        *steps,
         ("pairs", FunctionTransformer(np.dot, kw_args={"b": machine.coef.to_dense()})),
         ("intercepts", FunctionTransformer(partial(np.add, machine.intercept), kw_args={})),
         ("votes", Binarizer()),
     ]
     # Class c has c votes if no decision is positive, and a class that the machine does not know has -1.
     placing = _placing_matrix(machine, n_classes).T
-    return SklearnForm(steps, -placing @ second_less_first(n_known), placing @ np.arange(1, n_known + 1) - 1)
+    return SklearnForm(steps, -placing @ second_less_first(n_known), placing @ np.arange(1, n_known + 1) - 1, margins)
+
+
+def _margins_in_sklearn(machine: PairwiseMachine, n_classes: int, steps: list[Step]) -> SklearnForm:
+    """Return the margin of each pair of the study's classes, from what these steps give."""
+    is_fitted, intercept = study_pairs(machine, n_classes)
+    fitted_coef = machine.coef.to_dense().T
+    coef = np.zeros((len(is_fitted), fitted_coef.shape[1]))
+    coef[is_fitted] = -fitted_coef
+    intercept[is_fitted] = -machine.intercept
+    return SklearnForm(steps, coef, intercept)
 
 
 def _sure_in_sklearn(machine: PairwiseMachine, n_classes: int) -> SklearnForm:
@@ -219,4 +231,6 @@ def _sure_in_sklearn(machine: PairwiseMachine, n_classes: int) -> SklearnForm:
         intercept = np.array([sure_margin(machine)])
     else:
         intercept = np.where(np.arange(n_classes) == machine.classes[0], 1.0, -1.0)
-    return SklearnForm([], np.zeros((len(intercept), machine.n_features)), intercept)
+    fixed_margins = study_pairs(machine, n_classes).fixed_margins
+    margins = SklearnForm([], np.zeros((len(fixed_margins), machine.n_features)), fixed_margins)
+    return SklearnForm([], np.zeros((len(intercept), machine.n_features)), intercept, margins)

@@ -1,4 +1,4 @@
-"""Raw columns to the design's matrix, in ONNX: recodes, missing values, levels, computed terms and splines.
+"""Raw columns to a predictor's matrix, in ONNX: recodes, missing values, levels, computed terms and splines.
 
 A graph cannot refuse a row. So where `predict` would, or might read a cell otherwise, the row becomes NaN.
 """
@@ -10,7 +10,9 @@ from operator import or_
 import numpy as np
 
 from dsml_flower.models.export import onnx_patterns as patterns
+from dsml_flower.models.export.forms import Lookup
 from dsml_flower.models.export.onnx_graph import Graph, Value
+from dsml_flower.models.export.onnx_intervals import entries_of_numbers
 from dsml_flower.models.export.portable import Portable, RawColumn, numbers_among
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.expressions import Expression
@@ -31,11 +33,12 @@ _OPERATORS = {
     "sqrt": "Sqrt",
 }
 _SURE_DIGITS = 6  # Every decimal of so many digits comes through 32 bits.
-_NO_SLOT = -1  # For a cell that matches no level.
+_NO_LEVEL = -0.5  # For a cell that matches no level. Slots and a lookup's entries are whole numbers.
+_LEVELS_PER_PATTERN = 50  # RE2 limits the size of a pattern.
 
 
 class Encoder:
-    """Adds to a graph the nodes that do what `Design.encode` does."""
+    """Adds to a graph the nodes that do what `Predictor.matrix_of` does."""
 
     def __init__(self, graph: Graph, model: Portable) -> None:
         self.graph = graph
@@ -43,20 +46,32 @@ class Encoder:
         self.columns = model.columns
         self._doubts: list[Value] = []  # Each is true in some rows that must get no number.
         self._texts = {key: self._recoded_text(column) for key, column in model.columns.items() if column.as_text}
-        self._features = {feature.name: self._feature(feature) for feature in self.design.predictors}
         exposure = model.schema.options.exposure
         self.exposure = None if exposure is None else self._numbers(exposure)
 
     def matrix(self) -> Value:
         """Return the centred and scaled design matrix, with NaN throughout each doubtful row."""
         centres, scales = self.design.scalings()
-        unscaled = self.graph.joined([self._term(term) for term in self.design.model_terms])
+        features = {feature.name: self._feature(feature) for feature in self.design.predictors}
+        unscaled = self.graph.joined([self._term(term, features) for term in self.design.model_terms])
         scaled = (unscaled - centres) / scales
         return _any_of(self._doubts).choose(np.nan, scaled)
 
-    def _term(self, term: Term) -> Value:
+    def looked_up(self, lookups: Sequence[Lookup]) -> Value:
+        """Return each row's entry in each lookup, as a double, with NaN throughout each doubtful row."""
+        features = [self.design.feature(lookup.feature) for lookup in lookups]
+        categories = [position for position, feature in enumerate(features) if feature.levels is not None]
+        numbers = [position for position, feature in enumerate(features) if feature.levels is None]
+        parts = [self._category_entries(features[position], lookups[position]) for position in categories]
+        if numbers:
+            values = self.graph.joined([self._values(features[position]) for position in numbers])
+            parts.append(entries_of_numbers(values, [lookups[position] for position in numbers]))
+        entries = self.graph.joined(parts).take(np.argsort(categories + numbers))
+        return _any_of(self._doubts).choose(np.nan, entries)
+
+    def _term(self, term: Term, features: dict[str, Value]) -> Value:
         """Return the products of one column of each factor, with the last factor varying fastest."""
-        products, *other_factors = [self._factor(factor) for factor in term]
+        products, *other_factors = [self._factor(factor, features) for factor in term]
         width, *other_widths = self.design.shape_of(term)
         for factor, factor_width in zip(other_factors, other_widths, strict=True):
             outer = products.shaped(width, 1) * factor.shaped(1, factor_width)
@@ -64,20 +79,23 @@ class Encoder:
             products = outer.shaped(width)
         return products
 
-    def _factor(self, factor: Factor) -> Value:
-        values = self._features[self.design.feature(factor.feature).name]
+    def _factor(self, factor: Factor, features: dict[str, Value]) -> Value:
+        values = features[self.design.feature(factor.feature).name]
         return _spline(values, self.design.knots[factor.name]) if factor.df else values
 
     def _feature(self, feature: Feature) -> Value:
         """Return a category's one-hot columns, or a number with the training mean in its gaps."""
         if feature.levels is not None:
-            return self._one_hot(feature, feature.levels)
-        if feature.source is None:
-            values = self._numbers(feature.name)
-        else:
-            inputs = {name: self._numbers(name, exact=True) for name in feature.columns}
-            values = self._computed(feature.source, inputs)
+            return self._one_hot(feature)
+        values = self._values(feature)
         return values.op("IsNaN").choose(feature.mean, values)
+
+    def _values(self, feature: Feature) -> Value:
+        """Return the values of a number, with NaN for a gap."""
+        if feature.source is None:
+            return self._numbers(feature.name)
+        inputs = {name: self._numbers(name, exact=True) for name in feature.columns}
+        return self._computed(feature.source, inputs)
 
     def _computed(self, expression: Expression, inputs: dict[str, Value]) -> Value:
         """Return an expression's value. A missing operand makes it missing, and an undefined result is doubtful."""
@@ -156,29 +174,39 @@ class Encoder:
     def _is_missing(self, column: RawColumn) -> Value:
         return _matches(self._texts[column_key(column.name)], map(patterns.by_value, sorted(column.missing)))
 
-    def _one_hot(self, feature: Feature, levels: Sequence[str]) -> Value:
-        key = column_key(feature.columns[0])
-        slots = self._level_slots(key, levels)
-        is_missing = self._is_missing(self.columns[key])
-        self._doubts.append(slots.op("Equal", _NO_SLOT) & ~is_missing & _may_be_a_level(self._texts[key]))
-        slots = slots.op("Equal", _NO_SLOT).choose(feature.unknown_slot, slots)
-        slots = is_missing.choose(feature.gap_slot, slots)
+    def _one_hot(self, feature: Feature) -> Value:
+        slots = self._category_entries(feature, Lookup.of_slots(feature))
         return slots.op("Equal", np.arange(feature.width, dtype=float)).as_double()
 
-    def _level_slots(self, key: str, levels: Sequence[str]) -> Value:
-        """Return the index of the level that each cell of a column matches, or _NO_SLOT."""
+    def _category_entries(self, feature: Feature, lookup: Lookup) -> Value:
+        """Return each row's entry in a category's lookup."""
+        key = column_key(feature.columns[0])
+        entry_of_level = dict(zip(feature.levels or (), lookup.entries.tolist(), strict=False))
+        entries = self._level_entries(key, entry_of_level)
+        has_no_level = entries.op("Equal", _NO_LEVEL)
+        is_missing = self._is_missing(self.columns[key])
+        self._doubts.append(has_no_level & ~is_missing & _may_be_a_level(self._texts[key]))
+        entries = has_no_level.choose(int(lookup.entries[feature.unknown_slot]), entries)
+        return is_missing.choose(int(lookup.gap_entry), entries)
+
+    def _level_entries(self, key: str, entry_of_level: dict[str, int]) -> Value:
+        """Return the entry of the level that each cell of a column matches, or _NO_LEVEL."""
         cells = self._texts[key]
         distinct = self.columns[key].distinct
         is_merged = key in map(column_key, self.design.merge_levels)
-        slots = self.graph.constant(_NO_SLOT)
-        for slot, level in enumerate(levels):
+        patterns_by_entry: dict[int, list[str]] = {}
+        for level, entry in entry_of_level.items():
             pattern = patterns.exactly(level) if distinct else patterns.as_level(level, is_merged)
-            slots = _matches(cells, [pattern]).choose(slot, slots)
+            patterns_by_entry.setdefault(entry, []).append(pattern)
+        entries = self.graph.constant(_NO_LEVEL)
+        for entry, alternatives in patterns_by_entry.items():
+            for start in range(0, len(alternatives), _LEVELS_PER_PATTERN):
+                entries = _matches(cells, alternatives[start : start + _LEVELS_PER_PATTERN]).choose(entry, entries)
         # A model of an earlier release may have levels that differ only in case. An exact match then decides.
-        if len(set(map(folded_key, levels))) < len(levels):
-            for slot, level in enumerate(levels):
-                slots = _matches(cells, [patterns.exactly(level)]).choose(slot, slots)
-        return slots
+        if not distinct and len(set(map(folded_key, entry_of_level))) < len(entry_of_level):
+            for level, entry in entry_of_level.items():
+                entries = _matches(cells, [patterns.exactly(level)]).choose(entry, entries)
+        return entries
 
 
 def _any_of(conditions: Iterable[Value]) -> Value:

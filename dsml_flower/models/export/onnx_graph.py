@@ -114,6 +114,10 @@ class Value:
         """Return the entries at these indices, by default the columns."""
         return self.op("Gather", np.asarray(indices, np.int64), axis=axis)
 
+    def looked_up_in(self, table: np.ndarray) -> "Value":
+        """Return `table[self]`, where these are indices."""
+        return self.graph.op("Gather", table, self)
+
     def shaped(self, *shape: int) -> "Value":
         """Give each row this shape."""
         return self.op("Reshape", np.array([-1, *shape]))

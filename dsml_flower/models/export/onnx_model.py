@@ -8,6 +8,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, helper
 
 from dsml_flower.models.export.forms import OnnxForm
+from dsml_flower.models.export.lookups import lookups_of
 from dsml_flower.models.export.onnx_columns import Encoder
 from dsml_flower.models.export.onnx_graph import DOUBLE, OPSET, STRING, Graph, Value
 from dsml_flower.models.export.portable import Portable
@@ -31,7 +32,8 @@ def to_onnx(model: Portable) -> ModelProto:
     most_slashes = max(len(column.name) - len(column.name.lstrip("/")) for column in model.columns.values())
     graph = Graph(prefix="/" * (most_slashes + 1))
     encoder = Encoder(graph, model)
-    X = encoder.matrix()
+    lookups = lookups_of(model)
+    X = encoder.matrix() if lookups is None else encoder.looked_up(lookups)
     has_classes = schema.outcome.kind == "classes"
     outputs = _class_outputs(model, X) if has_classes else _amount_outputs(model, X, encoder.exposure)
     exported = helper.make_model(

@@ -1,11 +1,13 @@
 """A model as another program needs it: one baseline, and for each raw column all that is done to its cells."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dsml_flower.models.applying import baselines_of, note_without_site, sites_with_recodes
 from dsml_flower.models.predictors import Predictor
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.lazy import cached_property
 from dsml_flower.support.text import listed, nearest, printable, quoted
 from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, level_key, site_among
@@ -15,7 +17,8 @@ from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.recodes import parse_recodes, recode_key
 
 
-class RawColumn(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class RawColumn:
     """A column of the user's table, and how its cells are read."""
 
     name: str
@@ -26,12 +29,20 @@ class RawColumn(NamedTuple):
 
     def read(self, cell: str) -> str | None:
         """Return a cell after its recodes, or None if it is then missing."""
-        key = str if self.distinct else recode_key
-        for step in self.recodes:
-            new_by_key = {key(old): new for old, new in step.items()}
-            cell = new_by_key.get(key(cell), cell)
-        is_missing = level_key(cell) in map(level_key, self.missing)
-        return None if is_missing else cell
+        for new_by_key in self._recodes_by_key:
+            cell = new_by_key.get(self._recode_key(cell), cell)
+        return None if level_key(cell) in self._missing_keys else cell
+
+    def _recode_key(self, cell: str) -> str:
+        return cell if self.distinct else recode_key(cell)
+
+    @cached_property
+    def _recodes_by_key(self) -> list[dict[str, str]]:
+        return [{self._recode_key(old): new for old, new in step.items()} for step in self.recodes]
+
+    @cached_property
+    def _missing_keys(self) -> set[str]:
+        return set(map(level_key, self.missing))
 
     def named_cells(self) -> list[str]:
         """Return the cells that the study's settings recode or declare missing."""
@@ -135,7 +146,7 @@ def _raw_columns(schema: Schema, site: str | None) -> dict[str, RawColumn]:
             missing=options.missing_in(name),
         )
         key = column_key(name)
-        columns[key] = column._replace(as_text=key in categories or _gives_text_a_value(column))
+        columns[key] = replace(column, as_text=key in categories or _gives_text_a_value(column))
     return columns
 
 

@@ -1,0 +1,43 @@
+"""A predictor's lookups, as an export needs them."""
+
+import numpy as np
+
+from dsml_flower.models.export.forms import Lookup
+from dsml_flower.models.export.portable import Portable
+from dsml_flower.support.errors import InputError
+from dsml_flower.tables.read.precision import as_decimals
+
+
+def lookups_of(model: Portable) -> list[Lookup] | None:
+    """Return the lookups that make the predictor's `X` of raw values, or None if that is the design matrix."""
+    plain = model.predictor.plain
+    if not plain.overrides("matrix_of"):
+        return None
+    lookups = plain.lookups()
+    if not lookups:
+        raise InputError(f"No export can read the columns as {plain.in_words} does. Save it as .npz.")
+    design = model.schema.design
+    for_export = []
+    for lookup in lookups:
+        feature = design.feature(lookup.feature)
+        is_plain_number = feature.levels is None and (feature.source is None or feature.source.op == "column")
+        for_export.append(_with_32_bit_forms(lookup) if is_plain_number else lookup)
+    return for_export
+
+
+def _with_32_bit_forms(lookup: Lookup) -> Lookup:
+    """Give an interval of its own to each decimal that 32-bit storage moves across an edge.
+
+    6.3 is stored as 6.3000002, which is above an edge at 6.3. `predict` reads it as 6.3.
+    """
+    with np.errstate(over="ignore"):
+        stored = lookup.edges.astype(np.float32).astype(float)
+    stored = np.setdiff1d(stored[np.isfinite(stored)], lookup.edges)
+    decimals = as_decimals(stored)
+    is_moved = np.searchsorted(lookup.edges, stored) != np.searchsorted(lookup.edges, decimals)
+    moved = stored[is_moved]
+    edges = np.unique(np.concatenate([lookup.edges, np.nextafter(moved, -np.inf), moved]))
+    # An interval takes the entry of its upper end, as `predict` reads that.
+    upper_ends = np.append(edges, np.inf)
+    upper_ends[np.searchsorted(edges, moved)] = decimals[is_moved]
+    return lookup._replace(edges=edges, entries=lookup.entries[np.searchsorted(lookup.edges, upper_ends)])
