@@ -17,8 +17,6 @@ from dsml_flower.strategies import CascadeSVM, NewtonLogistic, Regression
 
 NO_PART = {
     "newton, formula": "spline",
-    "sgd, 3, probability": "coupled",
-    "cascade, 3, probability": "coupled",
     "ensemble": "ensemble-svm",
     "ensemble, 3": "ensemble-svm",
     "cox": "Cox",
@@ -69,7 +67,7 @@ def test_a_pipeline_gives_what_predict_gives_or_is_refused_by_name(name, new):
     assert b"dsml_flower" not in kept
     pipeline, over = pickle.loads(kept), new["weight"].to_numpy() if name == "poisson" else 1
     assert pipeline.predict(new) * over == pytest.approx(model.predict(new), nan_ok=True)
-    if hasattr(pipeline, "predict_proba") or name.startswith("newton"):
+    if hasattr(pipeline, "predict_proba") or "probability" in name or name.startswith("newton"):
         assert pipeline.predict_proba(new) == pytest.approx(model.predict_proba(new), abs=precision(name))
 
 
