@@ -18,7 +18,7 @@ def coupling_pipeline(margins: SklearnForm, sigmoids: np.ndarray, n_classes: int
     to_system, constants = _system_of(n_classes)
     return make_pipeline(
         *(step for _, step in margins.steps),
-        applying(np.dot, b=margins.coef.T * slopes),
+        applying(safe_sparse_dot, b=margins.coef.T * slopes),
         adding(margins.intercept * slopes + shifts),
         applying(expit),
         applying(np.clip, a_min=MIN_PAIR_PROBABILITY, a_max=1 - MIN_PAIR_PROBABILITY),

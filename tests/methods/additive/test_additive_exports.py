@@ -8,13 +8,13 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from dsml_flower.methods.additive.predictor import AdditivePredictor
 from kit.common import patients
 from kit.onnx_runtime import run_onnx
 from kit.varied_models import THREE, TWO, widened
 
 from dsml_flower import InputError, simulate
 from dsml_flower.methods.additive.grid import MAX_CELLS, Cuts, Grid, Pair
+from dsml_flower.methods.additive.predictor import AdditivePredictor
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Adjusted
 from dsml_flower.strategies import Regression
