@@ -132,7 +132,7 @@ def test_recodes_and_missing_codes_come_before_the_cells(tmp_path):
 def test_a_cox_model_gives_hazard_ratios_in_onnx_alone(tmp_path):
     model = made_up_model(schema_of("categories"))
     assert_onnx_agrees(model, new_rows(), tmp_path)
-    with pytest.raises(InputError, match="no part for a Cox model. ONNX has"):
+    with pytest.raises(InputError, match=r"no part for a Cox model\. ONNX has"):
         model.to_sklearn()
 
 
