@@ -12,7 +12,7 @@ import numpy as np
 from dsml_flower.families.base import OutcomeKind
 from dsml_flower.models import register
 from dsml_flower.models.baseline_hazard import BaselineHazard
-from dsml_flower.models.export.forms import OnnxForm, SklearnForm
+from dsml_flower.models.export.forms import Lookup, OnnxForm, SklearnForm
 from dsml_flower.models.probabilities import class_probabilities, coupled, expit, logit
 from dsml_flower.models.shares import Shares, linear_shares
 from dsml_flower.support.errors import InputError
@@ -201,8 +201,12 @@ class Predictor(ABC):
         """The predictor's name in the message of an export that refuses it."""
         return f"the predictor {quoted(self.kind)}"
 
+    def lookups(self) -> list[Lookup]:
+        """Return how an export makes each column of `X`, where `matrix_of` is replaced. Without any it is refused."""
+        return []
+
     def onnx_form(self, X: "Value") -> OnnxForm | None:
-        """Return `decision` as operations on the graph's design matrix, or None if it has no such form."""
+        """Return `decision` as operations on the graph's `X`, or None if it has no such form."""
         return None
 
     def sklearn_form(self) -> SklearnForm | None:

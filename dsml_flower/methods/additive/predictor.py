@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
+from dsml_flower.methods.additive import exports
 from dsml_flower.methods.additive.gaps import GapsInCells
 from dsml_flower.methods.additive.grid import Cuts, Grid
 from dsml_flower.models.baseline_hazard import BaselineHazard
+from dsml_flower.models.export.forms import Lookup, OnnxForm, SklearnForm
 from dsml_flower.models.predictors import Predictor, register_predictor
 from dsml_flower.models.probabilities import class_probabilities
 from dsml_flower.models.shares import Shares
@@ -18,6 +20,9 @@ from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula.strata import count_strata
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Column, Table
+
+if TYPE_CHECKING:
+    from dsml_flower.models.export.onnx_graph import Value
 
 NO_CELL = -1  # Of a level that training never saw. As an index it picks the 0 that ends each table of values.
 _BLOCK_ROWS = 2**15  # Their sums stay in the cache while all terms are added.
@@ -92,6 +97,15 @@ class AdditivePredictor(Predictor):
         terms = [[feature] for feature in features]
         terms += [[features[pair.first], features[pair.second]] for pair in self.grid.pairs]
         return Shares.of_terms(terms, self._values_of_terms(X), self.intercepts, len(X))
+
+    def lookups(self) -> list[Lookup]:
+        return [exports.lookup_of(cuts, NO_CELL) for cuts in self.grid.columns]
+
+    def onnx_form(self, X: "Value") -> OnnxForm:
+        return exports.in_onnx(self.grid, self.values, self.intercepts, X)
+
+    def sklearn_form(self) -> SklearnForm:
+        return exports.in_sklearn(self.grid, self.values, self.intercepts)
 
     def _values_of_terms(self, X: np.ndarray) -> Iterator[np.ndarray]:
         """Yield each term's values for these rows, shaped (rows, functions)."""
