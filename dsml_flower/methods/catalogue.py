@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
-from dsml_flower.methods import regression, sgd
+from dsml_flower.methods import auto, regression, sgd
 from dsml_flower.methods.entry import Entry
 from dsml_flower.methods.installed_settings import require_usable
 from dsml_flower.methods.repeating import follows_from_its_settings
@@ -17,7 +17,15 @@ from dsml_flower.support.text import nearest, printable, quoted
 # An entry here gives a method to the command line, to `dsml_flower.strategies` and to the sites.
 STRATEGIES = {
     entry.name: entry
-    for entry in (dsvm.DSVM, sgd.ONE_SHOT, dsvm.ENSEMBLE, regression.NEWTON, landmark.LANDMARK, cascade.CASCADE)
+    for entry in (
+        dsvm.DSVM,
+        sgd.ONE_SHOT,
+        dsvm.ENSEMBLE,
+        regression.NEWTON,
+        landmark.LANDMARK,
+        cascade.CASCADE,
+        auto.AUTO,
+    )
 }
 DEFAULT_FOR_CLASSES = landmark.LANDMARK.name  # It sends no row, and learns from all sites however unlike they are.
 DEFAULT_FOR_FORMULAS = regression.NEWTON.name

@@ -1,8 +1,9 @@
 """Who takes part, and who failed. A site is never dropped silently."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from dsml_flower.protocol.wire import ErrorCode
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.log import log_reported
 from dsml_flower.support.text import counted, listed, printable, quoted, sites_named
@@ -16,7 +17,8 @@ _DEFAULT_MIN_SITES = 2
 class SitesFailed(RunError):
     """Some sites gave no usable reply. `causes` is by site, and the text has one line for each distinct cause."""
 
-    def __init__(self, causes: dict[str, str], *, bad_input: bool = False) -> None:
+    def __init__(self, causes: dict[str, str], *, codes: Collection[int | None] = (None,)) -> None:
+        """`codes` are those of the sites' errors. None stands for a failure that has no code."""
         by_cause: dict[str, list[str]] = {}
         for site in in_natural_order(causes):
             by_cause.setdefault(causes[site], []).append(site)
@@ -28,7 +30,20 @@ class SitesFailed(RunError):
             lines = [*lines[:_MAX_CAUSES], f"... and {len(lines) - _MAX_CAUSES} more."]
         super().__init__("\n".join(lines))
         self.causes = causes
-        self.bad_input = bad_input
+        self.codes = frozenset(codes)
+
+    @property
+    def bad_input(self) -> bool:
+        return self.codes == {ErrorCode.BAD_INPUT}
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the sites' rules, and nothing else, stand in the way."""
+        return self.codes <= {ErrorCode.REFUSED, ErrorCode.NEAR}
+
+    @property
+    def is_about_earlier_studies(self) -> bool:
+        return ErrorCode.NEAR in self.codes
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         """Pickle as a plain `RunError`, since scikit-learn's worker processes hand their errors back so."""

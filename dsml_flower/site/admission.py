@@ -86,6 +86,8 @@ def _require_enough_patients(request: Request, rows: Rows) -> None:
         return  # This is the trip that finds the total.
     sizes = sizes_in_total(rows.header) if rows.on_totals else rows.sizes
     if not sizes.rows or (sizes.held_back == 0 and not _may_miss_a_fold(sizes, rows)):
+        if rows.split.may_be_given_up:  # The user has asked for no such split, and has nothing to correct.
+            raise Refusal("min-rows", "it has too few rows to hold some back in every fold.")
         raise InputError("it has too few rows for this split. Use fewer folds or another share.")
     ENOUGH_PATIENTS.require(sizes, policy)
 

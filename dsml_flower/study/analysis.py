@@ -19,6 +19,7 @@ from dsml_flower.study.preparation import Preparation
 from dsml_flower.study.results import Results
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
+from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log_reported
 from dsml_flower.support.notices import Notice, as_notices
 
@@ -102,6 +103,10 @@ class Analysis(ABC):
     def follows_from_its_settings(self) -> bool:
         """Return whether another process could make the same analysis from its study.toml and its given model."""
         return True
+
+    def plainer(self, error: InputError | RunError, in_training: bool) -> Self | None:
+        """Return an analysis with which the study begins again after this error, or None if the error stands."""
+        return None
 
     def require_suited_sites(self, introductions: Mapping[str, Introduction]) -> None:  # noqa: B027
         """Refuse to go on with sites that have answered the first trip in this way."""

@@ -39,6 +39,14 @@ class Company(NamedTuple):
     cohort_id: str
     running: Collection[str]  # the IDs of all that have not ended. It changes as they do
     name: str = ""  # in its plan
+    on_new_id: Callable[[str], None] | None = None  # It tells whoever keeps `running`.
+
+    def begun_again(self) -> "Company":
+        """Return the study's place under a new ID, since the sites remember its first beginning as another study."""
+        cohort_id = new_cohort_id()
+        if self.on_new_id is not None:
+            self.on_new_id(cohort_id)
+        return self._replace(cohort_id=cohort_id)
 
     def beside(self) -> tuple[str, ...]:
         return tuple(sorted(set(self.running) - {self.cohort_id}))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dsml_flower.protocol.messages import Header, Proposal
 from dsml_flower.protocol.roster import SitesFailed
@@ -31,25 +31,20 @@ _NO_SECOND_TOTAL = (
 def run_analysis(analysis: Analysis, link: Link, proposal: Proposal | None, began: float) -> Results:
     """Run a study from its first trip to its report. Only a study at real sites has a `proposal`."""
     study = analysis.study
-    needs = analysis.needs()
-    header = first_header(study, proposal or Proposal(purpose=study.purpose or "", table=study.table))
-    company = analysis.company or Company(new_cohort_id(), running=())
-    header = replace(header, cohort_id=company.cohort_id, in_plan=company.name, unadjusted=needs.fits_each_term_alone)
-    closing = nullcontext() if proposal is None else _closed_on_failure(link, header)
+    stated = proposal or Proposal(purpose=study.purpose or "", table=study.table)
+    attempt = _Attempt(analysis, link, stated, analysis.company or Company(new_cohort_id(), running=()))
+    closing = nullcontext() if proposal is None else _closed_on_failure(link, attempt.header)
 
     with as_one_error(), closing:
-        # 1. The sites describe their tables.
-        introductions = link.introduce(opening(needs, study.masked), header)
-        analysis.require_suited_sites(introductions)
-        header = replace(header, beside=company.beside())
-        # 2. They agree the columns, and 3. the analysis does its work.
-        session, outcomes = _run_at_the_sites_that_stay(analysis, link, header, introductions)
+        # 1. The sites describe their tables, 2. they agree the columns, and 3. the analysis does its work.
+        attempt, session, outcomes = _first_that_runs(attempt)
+        analysis = attempt.analysis
         # 4. The sites get what they are to keep.
         outcomes = analysis.deliver(session, outcomes)
 
     report = build_report(analysis, session, outcomes, time.monotonic() - began)
     if any(introduction.memory for introduction in session.active.values()):
-        report.cohort_id = header.cohort_id
+        report.cohort_id = attempt.company.cohort_id
     return analysis.results(report, outcomes)
 
 
@@ -58,35 +53,73 @@ def first_header(study: Study, proposal: Proposal) -> Header:
     return Header(options=study.column_options(), split=study.split(), proposal=proposal)
 
 
-def _run_at_the_sites_that_stay(
-    analysis: Analysis, link: Link, header: Header, introductions: Mapping[str, Introduction]
-) -> tuple[Session, Outcomes]:
-    """Start afresh whenever a site is lost, so that no sum mixes different sets of sites."""
+@dataclass
+class _Attempt:
+    """An analysis from its first trip until it has done its work. Only `auto` may need more than one."""
+
+    analysis: Analysis
+    link: Link
+    proposal: Proposal
+    company: Company
+    # How far it has come.
+    has_met_the_sites: bool = False
+    is_masked: bool = False
+    is_in_training: bool = False
+
+    @property
+    def header(self) -> Header:
+        return replace(
+            first_header(self.analysis.study, self.proposal),
+            cohort_id=self.company.cohort_id,
+            in_plan=self.company.name,
+            unadjusted=self.analysis.needs().fits_each_term_alone,
+        )
+
+    def run(self) -> tuple[Session, Outcomes]:
+        """Start afresh whenever a site is lost, so that no sum mixes different sets of sites."""
+        introductions = self.link.introduce(opening(self.analysis.needs(), self.analysis.study.masked), self.header)
+        self.analysis.require_suited_sites(introductions)
+        self.has_met_the_sites = True
+        self.is_masked = is_masked(introductions)
+        header = replace(self.header, beside=self.company.beside())
+        while True:
+            try:
+                return self._agree_and_run(header, introductions)
+            except SitesFailed as failure:
+                if self.is_masked or (failure.is_refusal and header.split.may_be_given_up):
+                    raise
+                self.link.roster.lose(failure)  # This raises if too few sites remain.
+
+    def _agree_and_run(self, header: Header, introductions: Mapping[str, Introduction]) -> tuple[Session, Outcomes]:
+        """Agree the columns at the sites that are still there, collect the warnings on them, and run the analysis."""
+        analysis = self.analysis
+        study = analysis.study
+        require_same_sites(study, [site for site in introductions if site not in self.link.roster.absent])
+        session = Session(self.link, header, introductions, analysis.needs(), study.chooses, analysis.preparation())
+        require_same_rows(study, session.sites().rows, is_subgroup=chooses_a_subgroup(study))
+
+        warnings = Warnings(study)
+        warnings.add_about_the_data(analysis.warnings_about_the_data(session))
+        warnings.add(warnings_about_idle_sites(session.idle))
+        warnings.add(session.agreements[None].advice)
+        warnings.add(session.warnings)
+        self.is_in_training = True
+        return session, analysis.run(session, warnings)
+
+
+def _first_that_runs(attempt: _Attempt) -> tuple[_Attempt, Session, Outcomes]:
+    """Run the attempt, or else the plainer analysis to which its own gives way."""
     while True:
         try:
-            return _agree_and_run(analysis, link, header, introductions)
-        except SitesFailed as failure:
-            if is_masked(introductions):
-                why_not_without_it = _NO_SECOND_TOTAL if analysis.study.min_sites else ""
-                raise _one_error(failure, why_not_without_it) from None
-            link.roster.lose(failure)  # This raises if too few sites remain.
-
-
-def _agree_and_run(
-    analysis: Analysis, link: Link, header: Header, introductions: Mapping[str, Introduction]
-) -> tuple[Session, Outcomes]:
-    """Agree the columns at the sites that are still there, collect the warnings on them, and run the analysis."""
-    study = analysis.study
-    require_same_sites(study, [site for site in introductions if site not in link.roster.absent])
-    session = Session(link, header, introductions, analysis.needs(), study.chooses, analysis.preparation())
-    require_same_rows(study, session.sites().rows, is_subgroup=chooses_a_subgroup(study))
-
-    warnings = Warnings(study)
-    warnings.add_about_the_data(analysis.warnings_about_the_data(session))
-    warnings.add(warnings_about_idle_sites(session.idle))
-    warnings.add(session.agreements[None].advice)
-    warnings.add(session.warnings)
-    return session, analysis.run(session, warnings)
+            return attempt, *attempt.run()
+        except (InputError, RunError) as error:
+            has_reached_the_sites = attempt.has_met_the_sites or isinstance(error, SitesFailed)
+            plainer = attempt.analysis.plainer(error, attempt.is_in_training) if has_reached_the_sites else None
+            if plainer is None:
+                if isinstance(error, SitesFailed) and attempt.is_masked:
+                    raise _one_error(error, _NO_SECOND_TOTAL if attempt.analysis.study.min_sites else "") from None
+                raise
+        attempt = _Attempt(plainer, attempt.link, attempt.proposal, attempt.company.begun_again())
 
 
 @contextmanager

@@ -143,4 +143,6 @@ def in_fold(fold: int | str | None, work: Callable[[], Any]) -> Any:
                 f"Without the held-back rows of fold {fold + 1}: {error.text} It may also do to hold no rows back: go "
                 "without ⟦cv⟧, ⟦holdout⟧, ⟦probability⟧, lists of settings and a ⟦threshold⟧ that is to be found."
             )
-        raise type(error)(text) from None
+        reworded = type(error)(text)
+        reworded.is_of_a_fold = not isinstance(fold, str)
+        raise reworded from None

@@ -45,7 +45,7 @@ def replies_for_scoring(study: Study, masked: bool, *, whole_sites: bool) -> lis
         replies.append(ScoreTotals if masked else Evaluation)
         if family_named(study.family).is_ordered:
             replies.append(ErrorSums)  # for the concordance
-        if whole_sites or study.calibrates:
+        if whole_sites or study.calibrates or study.holds_trials:
             replies.append(SigmoidSums)
     if whole_sites:
         replies.append(OwnFigures)

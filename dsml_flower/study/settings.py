@@ -41,7 +41,7 @@ FIT = "fit"
 DESCRIBE = "describe"
 EVALUATE = "evaluate"
 
-_INNER_FOLDS = 5
+_FOLDS = 5  # of a study that needs some, and names no number
 
 
 class Provenance(Enum):
@@ -74,6 +74,8 @@ class Study(
     # What `resolved` has learnt from the method.
     tunes: bool = False  # Some setting has a list to choose from.
     has_own_probabilities: bool = True
+    tries_methods: bool = False  # It is `auto`.
+    unasked_folds: int = 0  # How many `auto` may hold back of its own accord. Where sites refuse, it tries fewer.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "label", self._checked_label(self.site_column))
@@ -180,10 +182,24 @@ class Study(
         return bool(self.probability and (self.class_weight or not self.has_own_probabilities))
 
     @property
+    def seeks_threshold(self) -> bool:
+        return self.threshold is not None and isinstance(threshold_of(self.threshold), Target)
+
+    @property
+    def holds_trials(self) -> bool:
+        """Whether `auto` sets two methods against each other. Within one of two folds, it has no rows to judge by."""
+        return self.unasked_folds > 2 and self.cv != 2 and self.predicts_classes
+
+    @property
+    def validates_by_default(self) -> bool:
+        """Whether `auto` holds back rows for a score, since the study asks for none."""
+        is_scored = self.cv is not None or self.holdout is not None or self.test is not None
+        return self.unasked_folds > 0 and not is_scored
+
+    @property
     def chooses(self) -> bool:
         """Whether anything in the model comes from held-back scores."""
-        seeks_threshold = self.threshold is not None and isinstance(threshold_of(self.threshold), Target)
-        return self.tunes or self.calibrates or seeks_threshold
+        return self.tunes or self.calibrates or self.seeks_threshold or self.holds_trials
 
     # Other studies that are made from it.
 
@@ -196,7 +212,7 @@ class Study(
         if "strategy" in settings:
             of_the_study["provenance"] = Provenance.GIVEN
         if "strategy" in settings or given:  # What was learnt from the method may no longer hold.
-            of_the_study |= {"tunes": False, "has_own_probabilities": True}
+            of_the_study |= {"tunes": False, "has_own_probabilities": True, "tries_methods": False, "unasked_folds": 0}
         return replace(self, **of_the_study, method_settings=of_methods)
 
     def without(self, *names: str) -> "Study":
@@ -268,9 +284,11 @@ class Study(
             provenance=Provenance.GIVEN,
             tunes=any(len(values) > 1 for values in method.tuning_lists().values()),
             has_own_probabilities=method.needs().gives_probabilities,
+            tries_methods=method.tries_methods,
+            unasked_folds=_FOLDS if method.tries_methods else 0,
         )
         if study.tunes and study.cv is None and study.holdout is None and study.test is None:
-            study = replace(study, cv=_INNER_FOLDS)  # Otherwise the only scores to be seen would be those that chose.
+            study = replace(study, cv=_FOLDS)  # Otherwise the only scores to be seen would be those that chose.
         method.require_suited(study.column_options())
         return study
 
@@ -319,15 +337,15 @@ class Study(
         from dsml_flower.tables.rows.splitting import Split
 
         if isinstance(self.cv, int):
-            n_parts = self.cv
-        else:
-            n_parts = _INNER_FOLDS if self.chooses else 1
+            return Split(count=self.cv, seed=self.seed)
+        n_parts = _FOLDS if self.chooses else 1
         return Split(
-            count=n_parts,
+            count=self.unasked_folds if self.validates_by_default else n_parts,
             holdout=self.holdout or 0.0,
             seed=self.seed,
-            inner=self.chooses and not isinstance(self.cv, int),
+            inner=self.chooses and not self.validates_by_default,
             by_site=self.cv == "sites",
+            optional=self.tries_methods,
         )
 
     def validation_method(self, n_folds_merged: int = 0) -> str:
@@ -337,9 +355,9 @@ class Study(
         """
         if self.cv == "sites":
             return "leaving out one site at a time"
-        if not self.cv:
-            return f"a holdout of {100 * (self.holdout or 0):g}%"
-        cross_validation = f"{int(self.cv) - n_folds_merged}-fold cross-validation"
+        if self.holdout:
+            return f"a holdout of {100 * self.holdout:g}%"
+        cross_validation = f"{int(self.cv or self.unasked_folds) - n_folds_merged}-fold cross-validation"
         return f"nested {cross_validation}" if self.chooses else cross_validation
 
     def check_recode_sites(self, sites: Collection[str]) -> None:

@@ -15,6 +15,8 @@ class _Spelled(Exception):
     To *spell* ⟦min_sites⟧ is to write it as its reader would type it: as a flag, a key of study.toml or a keyword.
     """
 
+    is_of_a_fold = False  # It arose in a fit that holds back some parts of the rows.
+
     def __init__(self, text: object = "", *others: object) -> None:
         self.text = str(text)
         super().__init__(spelled(self.text), *others)

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from dsml_flower.analyses.fit import delivery, protection
-from dsml_flower.analyses.fit.choosing import Chosen, choose
+from dsml_flower.analyses.fit.choosing import Chosen, with_joins_undone_on_failure
 from dsml_flower.analyses.fit.replies import replies_of_a_fit
 from dsml_flower.analyses.fit.run import Run
+from dsml_flower.analyses.fit.trials.choosing import chooser_for
+from dsml_flower.analyses.fit.trials.fallback import Fallback, next_fallback
 from dsml_flower.evaluation.measures import RARE
 from dsml_flower.methods import catalogue
 from dsml_flower.methods.advice import class_rows
@@ -29,7 +31,7 @@ from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.study.turns import notes_on_turns
-from dsml_flower.support.errors import InputError
+from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.notices import Notice, as_notices
 from dsml_flower.support.text import printable, quoted
 from dsml_flower.tables.typing.measurements import refuse_doubtful_label
@@ -42,6 +44,7 @@ class Fitting(Analysis):
     """Trains `method` on all rows and without each fold, scores the folds' models, and delivers the model."""
 
     method: Method  # The study has been resolved for it.
+    fallback: Fallback | None = None  # If `method` stands in for `auto`, whose trials could not be held.
 
     def __post_init__(self) -> None:
         if self.needs().is_protected_by_flower:
@@ -66,6 +69,12 @@ class Fitting(Analysis):
     def usual_purpose(self) -> str:
         return f"A model of {quoted(self.study.label or '')}"
 
+    def plainer(self, error: InputError | RunError, in_training: bool) -> Self | None:
+        fallback = next_fallback(self.study, self.method, self.fallback, error, in_training)
+        if fallback is None:
+            return None
+        return replace(self, study=fallback.study, method=fallback.method, fallback=fallback)
+
     def require_suited_sites(self, introductions: Mapping[str, Introduction]) -> None:
         if self.needs().is_protected_by_flower and is_masked(introductions):
             raise protection.a_site_requires_masking()
@@ -82,8 +91,10 @@ class Fitting(Analysis):
         warnings.add(as_list(first_candidate.unused_settings()))
 
         other_jobs = jobs_for_the_first_trip(session, warnings)
-        chosen = choose(session, method, self.study, other_jobs)
+        chosen = with_joins_undone_on_failure(session, lambda: chooser_for(session, method, self.study).run(other_jobs))
         fit = chosen.fitted.fit
+        if self.fallback is not None:
+            self.fallback.explain(fit)
         fit.notes += _notes_on_an_unlisted(self.study.strategy_name, chosen.method)
         fit.notes += session.notes_on_folds()
         fit.warnings += self._warnings_on_promised_probabilities(chosen)
@@ -121,12 +132,15 @@ class Fitting(Analysis):
         notes = chosen.fitted.fit.notes
         if session.turns:
             notes += notes_on_turns(list(session.turns), list(session.active))
-        how = self.study.validation_method(session.header.joins)
+        how = chosen.how or self.study.validation_method(session.header.joins)
         if session.validates_a_simpler_model:
             how += ", and of a simpler model than the reported one"
         scorer = Scorer(session.sites(), _models_to_score(session, chosen), reported=True)
         validation = scorer.validation(
-            how, self._yardstick(chosen.method), event, self.study.times_as_numbers() or None
+            how,
+            self._yardstick(chosen.method),
+            event,
+            self.study.times_as_numbers() or None,
         )
         notes += scorer.notes
         chosen.fitted.fit.sections += scorer.sections
@@ -136,6 +150,8 @@ class Fitting(Analysis):
         """Return the settings of the model that each site trains alone to compare with, or None if none does."""
         # A site's own model has no threshold, so at another than the usual one the two cannot be compared.
         if self.study.cv == "sites" or self.study.threshold is not None or not self.study.predicts_classes:
+            return None
+        if self.study.validates_by_default:  # Nobody has asked for it, and it would cost each site further fits.
             return None
         return method.own_model()
 
@@ -231,7 +247,8 @@ def _models_to_score(session: Session, chosen: Chosen) -> Any:
     if by_site:
         return by_site
     parts_of_fold = {fold[:1]: fold for fold in session.folds}
-    return [(model, part) for held, model in chosen.in_folds.items() for part in parts_of_fold[held.parts]]
+    models = [(model, part) for held, model in chosen.in_folds.items() for part in parts_of_fold[held.parts]]
+    return session.where_rows_are(models, session.sites().names)
 
 
 def _notes_on_an_unlisted(name: str, method: Method) -> list[str]:

@@ -31,7 +31,7 @@ from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.text import listed
 
 Result = TypeVar("Result")
-_METRICS_OF_RANKS = ("auc", "average_precision")
+METRICS_OF_RANKS = ("auc", "average_precision")
 
 
 class Chosen(NamedTuple):
@@ -41,29 +41,25 @@ class Chosen(NamedTuple):
     in_folds: dict[Held, Model]
     method: Method  # It has the settings that were chosen.
     tuning: Tuning | None
+    how: str | None = None  # The validation in words, if it is not what the study says.
 
 
-class _Trial(NamedTuple):
+class Trial(NamedTuple):
     """One candidate, trained without some rows."""
 
     candidate: int  # Its index among the method's candidates.
     held: Held
 
 
-class _InnerFold(NamedTuple):
+class InnerFold(NamedTuple):
     held: Held  # What its fit does not train on.
     scored_parts: tuple[int, ...]
 
 
 class _Ranking(NamedTuple):
     metric: str
-    scores: dict[_Trial, Overall]  # By candidate and outer fit. A candidate that failed in any fold has none.
+    scores: dict[Trial, Overall]  # By candidate and outer fit. A candidate that failed in any fold has none.
     best: dict[Held, int]  # The best candidate for each outer fit.
-
-
-def choose(session: Session, method: Method, study: Study, besides: Sequence[Job]) -> Chosen:
-    """Fit the study's model and its folds' models. The jobs `besides` share the first trip."""
-    return with_joins_undone_on_failure(session, lambda: Chooser(session, method, study).run(besides))
 
 
 def with_joins_undone_on_failure(session: Session, fit: Callable[[], Result]) -> Result:
@@ -90,26 +86,29 @@ class Chooser:
         self.validated_folds = _validated_folds(session)
         self.outer_fits = [ALL_ROWS, *self.validated_folds]
         self.threshold = None if study.threshold is None else threshold_of(study.threshold)
-        self._fits: dict[_Trial, Fitted | RunError] = {}
+        self._fits: dict[Trial, Fitted | RunError] = {}
         self._shared: dict[Held, dict[str, Any]] = {}
         self._require_suited_metric()
         self._require_suited_threshold()
 
     def run(self, besides: Sequence[Job]) -> Chosen:
-        """Choose the settings, fit with them, and add any sigmoids and threshold."""
+        """Choose the settings, fit with them, and add any sigmoids and threshold. `besides` share the first trip."""
         tuning = None
         if len(self.candidates) > 1:
             ranking = self._rank(besides)
             tuning = self._tuning_of(ranking)
-            trials = [_Trial(ranking.best[outer], outer) for outer in self.outer_fits]
+            trials = [Trial(ranking.best[outer], outer) for outer in self.outer_fits]
             self._fit(trials)
         else:
-            trials = [_Trial(0, outer) for outer in self.outer_fits]
+            trials = [Trial(0, outer) for outer in self.outer_fits]
             self._fit([*trials, *self._inner_trials()], besides)
 
         models = [self._fitted(trial).model for trial in trials]
         if self.study.calibrates or self.threshold is not None:
-            jobs = [SitesJob(partial(self._adjusted, trial), Held(site=trial.held.site)) for trial in trials]
+            jobs = [
+                SitesJob(partial(self._adjusted, trial, model), Held(site=trial.held.site))
+                for trial, model in zip(trials, models, strict=True)
+            ]
             models = self.session.run(jobs)
         return Chosen(  # The first trial is that of all rows.
             fitted=self._fitted(trials[0])._replace(model=models[0]),
@@ -123,6 +122,10 @@ class Chooser:
         if len(self.candidates) == 1:
             return dict.fromkeys(self.outer_fits, 0)
         return self._rank(besides=()).best
+
+    def with_probabilities(self, outer: Trial, model: Model) -> Model:
+        """Return the model of an outer fit that the caller has made, with any sigmoids that the method promises."""
+        return model
 
     def fit_job(self, method: Method, held: Held, on_trial: bool = False) -> Job:
         """Return the job that trains a candidate. A subclass may train it on other rows than all sites'."""
@@ -163,7 +166,7 @@ class Chooser:
         """Return whether anything is chosen from held-back scores: settings, sigmoids or a threshold."""
         return len(self.candidates) > 1 or self.study.calibrates or isinstance(self.threshold, Target)
 
-    def _inner_folds(self, outer: Held) -> list[_InnerFold]:
+    def _inner_folds(self, outer: Held) -> list[InnerFold]:
         """Return the folds that choose for an outer fit. Two outer folds share the fit that holds both back."""
         # A holdout is kept from every inner fit, so that the choice that it validates is the delivered one.
         outer_parts = (0,) if self.session.header.split.holdout else outer.parts
@@ -171,17 +174,17 @@ class Chooser:
         for fold in self.session.folds:
             if fold[0] not in outer_parts:
                 held_parts = tuple(sorted((*outer_parts, fold[0])))
-                inner_folds.append(_InnerFold(Held(held_parts, outer.site), fold))
+                inner_folds.append(InnerFold(Held(held_parts, outer.site), fold))
         return inner_folds
 
-    def _inner_trials(self) -> list[_Trial]:
+    def _inner_trials(self) -> list[Trial]:
         """Return every candidate's inner fits for every outer fit, or none if nothing is to be chosen."""
         if not self._needs_inner_fits():
             return []
         inner_folds = [inner for outer in self.outer_fits for inner in self._inner_folds(outer)]
-        return [_Trial(candidate, inner.held) for candidate in range(len(self.candidates)) for inner in inner_folds]
+        return [Trial(candidate, inner.held) for candidate in range(len(self.candidates)) for inner in inner_folds]
 
-    def _fit(self, trials: list[_Trial], besides: Sequence[Job] = (), on_trial: bool = False) -> None:
+    def _fit(self, trials: list[Trial], besides: Sequence[Job] = (), on_trial: bool = False) -> None:
         """Make those of these fits that have not been made. With `on_trial`, a failure is kept as the result."""
         new_trials = [trial for trial in dict.fromkeys(trials) if trial not in self._fits]
         if self.study.impute is not None and len(self.candidates) > 1:
@@ -196,22 +199,22 @@ class Chooser:
         jobs = [SharedJob(self.candidates[0].method, held) for held in new_helds]
         self._shared.update(zip(new_helds, self.session.run(jobs, all_classes=True), strict=True))
 
-    def _method_of(self, trial: _Trial) -> Method:
+    def _method_of(self, trial: Trial) -> Method:
         method = self.candidates[trial.candidate].method
         return method.having(**self._shared[trial.held]) if self._shared else method
 
-    def _fitted(self, trial: _Trial) -> Fitted:
+    def _fitted(self, trial: Trial) -> Fitted:
         """Return a fit that has been made, or raise the error at which it failed."""
         result = self._fits[trial]
         if isinstance(result, RunError):
             raise result
         return result
 
-    def _inner_models(self, outer: _Trial) -> Models:
+    def _inner_models(self, outer: Trial) -> Models:
         """Return each part of an outer fit's training rows, with the candidate's model that was trained without it."""
         models = []
         for inner in self._inner_folds(outer.held):
-            model = self._fitted(_Trial(outer.candidate, inner.held)).model
+            model = self._fitted(Trial(outer.candidate, inner.held)).model
             models += [(model, part) for part in inner.scored_parts]
         return models
 
@@ -226,20 +229,20 @@ class Chooser:
             raise RunError(f"None of the settings could be fitted in every fold. {failures[0].text}")
 
         metric = self._metric()
-        trials = [_Trial(candidate, outer) for outer in self.outer_fits for candidate in usable]
+        trials = [Trial(candidate, outer) for outer in self.outer_fits for candidate in usable]
         jobs = [SitesJob(partial(self._score, trial, metric), Held(site=trial.held.site)) for trial in trials]
         scores = dict(zip(trials, self.session.run(jobs), strict=True))
         best = {}
         for outer in self.outer_fits:
-            merits = [merit(scores[_Trial(candidate, outer)].exact, metric) for candidate in usable]
+            merits = [merit(scores[Trial(candidate, outer)].exact, metric) for candidate in usable]
             best[outer] = usable[merits.index(max(merits))]
         return _Ranking(metric, scores, best)
 
-    def _score(self, outer: _Trial, metric: str, sites: Federation) -> Overall:
+    def _score(self, outer: Trial, metric: str, sites: Federation) -> Overall:
         """Score a candidate's inner fits, at the study's threshold if that already applies to their scores."""
         threshold = self.threshold if isinstance(self.threshold, float) and not self.study.calibrates else None
-        models = [(_adjust(model, None, threshold), part) for model, part in self._inner_models(outer)]
-        return self.scorer(sites, models).overall(metric in _METRICS_OF_RANKS)
+        models = [(adjust(model, None, threshold), part) for model, part in self._inner_models(outer)]
+        return self.scorer(sites, models).overall(metric in METRICS_OF_RANKS)
 
     def _metric(self) -> str:
         """Return the metric that was asked for, or else the one that suits the model and the mix of classes."""
@@ -261,7 +264,7 @@ class Chooser:
     def _tuning_of(self, ranking: _Ranking) -> Tuning:
         """Return what the report says of the choice. Refuse a choice that no score stands behind."""
         metric = ranking.metric
-        winner = _Trial(ranking.best[ALL_ROWS], ALL_ROWS)
+        winner = Trial(ranking.best[ALL_ROWS], ALL_ROWS)
         if ranking.scores[winner].shown.of(metric) is None:
             if self.study.predicts_classes:
                 remedy = "Use ⟦metric=accuracy⟧, which needs no class's count."
@@ -270,7 +273,7 @@ class Chooser:
             raise RunError(f"The sites hold or told too little for {metric} to choose a setting. {remedy}")
         scored_candidates = []
         for index, candidate in enumerate(self.candidates):
-            scores = ranking.scores.get(_Trial(index, ALL_ROWS))
+            scores = ranking.scores.get(Trial(index, ALL_ROWS))
             estimate = Estimate() if scores is None else scores.shown.figures.get(metric, Estimate())
             scored_candidates.append(Candidate(candidate.settings, estimate.value, estimate.bound))
         by_fold = [self.candidates[ranking.best[fold]].settings for fold in self.validated_folds]
@@ -278,21 +281,29 @@ class Chooser:
 
     # Sigmoids and thresholds.
 
-    def _adjusted(self, outer: _Trial, sites: Federation) -> Model:
+    def _needs_sigmoids(self, outer: Trial) -> bool:
+        return self.study.calibrates
+
+    def _require_scores_of(self, lacking: Sequence[str], sites: Federation) -> None:
+        """Refuse sigmoids for these classes, which have no held-back scores."""
+        if lacking:
+            raise _too_few_scores("probability=True", listed(lacking), sites)
+
+    def _adjusted(self, outer: Trial, model: Model, sites: Federation) -> Model:
         """Return an outer fit's model, with the sigmoids and the threshold that its inner fits give."""
         sigmoids = None
-        if self.study.calibrates:
+        if self._needs_sigmoids(outer):
             sigmoids, counts = self.scorer(sites, self._inner_models(outer)).sigmoids()
             lacking = [name for name, n_rows in zip(sites.outcome.names, counts, strict=True) if not n_rows]
-            if lacking:
-                raise _too_few_scores("probability=True", listed(lacking), sites)
+            self._require_scores_of(lacking, sites)
         threshold = self.threshold
         if isinstance(threshold, Target):
-            models = [(_adjust(model, sigmoids, None), part) for model, part in self._inner_models(outer)]
-            threshold = self.scorer(sites, models).threshold_for(threshold.measure, threshold.share)
+            models = [(adjust(inner, sigmoids, None), part) for inner, part in self._inner_models(outer)]
+            target = threshold
+            threshold = self.scorer(sites, models).threshold_for(target.measure, target.share) if models else None
             if threshold is None:
                 raise _too_few_scores("threshold", "a class", sites)
-        return _adjust(self._fitted(outer).model, sigmoids, threshold)
+        return adjust(model, sigmoids, threshold)
 
 
 def _validated_folds(session: Session) -> list[Held]:
@@ -318,7 +329,7 @@ def _too_few_scores(setting: str, classes: str, sites: Federation) -> RunError:
     )
 
 
-def _adjust(model: Model, sigmoids: Any, threshold: float | None) -> Model:
+def adjust(model: Model, sigmoids: Any, threshold: float | None) -> Model:
     """Return the model with these sigmoids and this threshold, of which either may be None."""
     if sigmoids is None and threshold is None:
         return model

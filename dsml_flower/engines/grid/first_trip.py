@@ -60,8 +60,10 @@ def gather(
         except ValueError as error:
             causes[site] = unusable(error)
     if causes:
-        bad_input = bool(failure and failure.bad_input)
-        roster.lose(SitesFailed(_with_likely_names(causes, names, roster), bad_input=bad_input))
+        failed = SitesFailed(_with_likely_names(causes, names, roster), codes=failure.codes if failure else (None,))
+        if failed.is_refusal and header.split.may_be_given_up:
+            raise failed  # The study had better go without its trials than without these sites.
+        roster.lose(failed)
     if names is not None:
         roster.require_present(expected, waited)
     return introductions

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from dsml_flower.engines.grid.client_errors import in_one_line
 from dsml_flower.engines.grid.internals import SECAGG_RECORD, Failure, upload_stalled
 from dsml_flower.protocol.roster import Roster, SitesFailed, unusable
-from dsml_flower.protocol.wire import ErrorCode, decode_error
+from dsml_flower.protocol.wire import decode_error
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import log
 from dsml_flower.support.text import counted, printable
@@ -95,7 +95,7 @@ def collect(
                 error_codes.add(None)
     if not causes:
         return values, None
-    return values, SitesFailed(causes, bad_input=error_codes == {ErrorCode.BAD_INPUT})
+    return values, SitesFailed(causes, codes=error_codes)
 
 
 def pair_up(sent: Sequence[Message], replies: Iterable[Message]) -> list[Message | None]:

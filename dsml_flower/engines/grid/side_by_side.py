@@ -121,7 +121,11 @@ class _Schedule:
             if entry.model_of.name in self._failed:
                 raise RunError(f"it needs the model of {entry.model_of.heading}.")
             model = load_model(entry.study.model or "")
-        company = Company(self._cohort_ids[entry.name], self._cohort_ids.values(), entry.name)
+
+        def note_new_id(cohort_id: str) -> None:
+            self._cohort_ids[entry.name] = cohort_id
+
+        company = Company(self._cohort_ids[entry.name], self._cohort_ids.values(), entry.name, note_new_id)
         with without_steps():
             return self._run_one(entry, replace(entry.analysis(model), company=company), share)
 

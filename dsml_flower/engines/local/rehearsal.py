@@ -29,6 +29,7 @@ from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.regression.mixed.descent import NotIdentified
 from dsml_flower.methods.regression.random_effects.census import FEWEST_GROUPS
 from dsml_flower.protocol.messages import Request
+from dsml_flower.protocol.study_messages import Describe
 from dsml_flower.site.cohorts.memory import Memory
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.site.witness import Witness
@@ -78,6 +79,9 @@ class _Watch(Witness):
 
     def admitted(self, site: str, request: Request) -> None:
         """Stop before a site does work that can meet no new rule."""
+        if isinstance(request, Describe):  # The study may be beginning again, without what was refused.
+            self.errors.pop(site, None)
+            self.answered_types.pop(site, None)
         if self.to_the_end:
             return
         answered = self.answered_types.get(site, set())

@@ -42,7 +42,8 @@ def shared_id(id: str) -> str:
 
 def digest_of_study(header: Header) -> str:
     """Return a digest of all that must stay the same throughout a run. Who asks may differ between runs."""
-    fixed = Header(options=header.options, split=header.split, proposal=replace(header.proposal, asker=""))
+    split = header.split.at_its_plainest()  # To give up held-back parts only shows less.
+    fixed = Header(options=header.options, split=split, proposal=replace(header.proposal, asker=""))
     return hashlib.sha256(to_json(Header, fixed).encode()).hexdigest()
 
 

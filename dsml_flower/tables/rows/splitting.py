@@ -27,6 +27,8 @@ from dsml_flower.tables.rows.nesting import require_groups_within_sites
 from dsml_flower.tables.table import Column, Table
 
 MAX_SITES = 1_000
+FEWEST_FOLDS = 2
+_OPTIONAL_COUNTS = (5, FEWEST_FOLDS)  # the numbers of parts that `auto` tries, in turn
 _MIN_PATIENTS_PER_SKEWED_SITE = 10
 
 Folds = list[tuple[int, ...]]  # Each fold is the tuple of neighbouring parts that it holds back.
@@ -41,6 +43,15 @@ class Split:
     seed: int = 0
     inner: bool = False  # the `count` parts serve only to choose settings, and no performance is reported from them
     by_site: bool = False  # each whole site is held back in turn
+    optional: bool = False  # the study may begin again with fewer parts or none, if these are refused
+
+    @property
+    def may_be_given_up(self) -> bool:
+        return self.optional and self.count in _OPTIONAL_COUNTS
+
+    def at_its_plainest(self) -> "Split":
+        """Return the split without any parts that the study may give up."""
+        return replace(self, count=1, inner=False) if self.may_be_given_up else self
 
     @property
     def _n_holdout_parts(self) -> int:

@@ -1,0 +1,1 @@
+"""How `auto` tries its two methods on held-back rows."""

@@ -1,0 +1,81 @@
+"""The two methods that `auto` tries. The choice needs held-back rows, so it is in `analyses/fit/trials/`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from dsml_flower.families import family_named
+from dsml_flower.methods.auto.settings import AutoSettings
+from dsml_flower.methods.base import Fit, Method, StandardMethod
+from dsml_flower.methods.checks import require_count
+from dsml_flower.methods.needs import Needs, Replies
+from dsml_flower.methods.regression.server import Regression
+from dsml_flower.methods.svm.landmark.server import LandmarkSVM
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.notices import Notice
+from dsml_flower.tables.options import ColumnOptions
+
+# An SVM wins where the classes are nearly separable, and there it needs a weaker penalty than its own default.
+_SVM_C = 10.0
+_MAX_KERNEL_WORK = 1e10  # in multiply-adds, for one pass over the rows
+_OVERHEAD_OF_A_KERNEL_VALUE = 20  # in columns
+_MIN_LANDMARKS = 200
+_LANDMARKS_STEP = 100
+_REHEARSED_LANDMARKS = 20
+
+
+@dataclass(kw_only=True, eq=False)
+class Auto(AutoSettings, StandardMethod):
+    """Tries `Additive` and `LandmarkSVM` on held-back rows, and delivers the first unless the second is clearly better.
+
+    The model always has probabilities. An outcome without classes gets the additive model.
+
+    pairs: the most pairs of columns in the additive model.
+    """
+
+    tries_methods = True
+    _max_landmarks = LandmarkSVM.landmarks
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pairs is not None:
+            require_count(self, "pairs", minimum=0)
+
+    def additive(self) -> Method:
+        return Regression(seed=self.seed, C=1.0)
+
+    def svm(self, sites: Federation | None = None) -> LandmarkSVM:
+        """Return the SVM. On a large table it has fewer landmarks, so that trying it costs little."""
+        landmarks = self._max_landmarks
+        if sites is not None:
+            work_per_landmark = sites.rows * (sites.design.width + _OVERHEAD_OF_A_KERNEL_VALUE)
+            affordable = _LANDMARKS_STEP * round(_MAX_KERNEL_WORK / work_per_landmark / _LANDMARKS_STEP)
+            landmarks = min(landmarks, max(affordable, _MIN_LANDMARKS))
+        return LandmarkSVM(seed=self.seed, C=_SVM_C, landmarks=landmarks)
+
+    def train(self, sites: Federation) -> Fit:
+        """Fit the additive model. Only a method that is built around this one calls this, and it holds no rows back."""
+        fit = self.additive().train(sites)
+        fit.notes.append("Inside another method, auto has no held-back rows, and fits the additive model.")
+        return fit
+
+    def needs(self) -> Needs:
+        of_the_additive = self.additive().needs_in_full()
+        of_the_svm = self.svm().needs_in_full()
+
+        def replies_by_options(options: ColumnOptions) -> Replies:
+            replies = of_the_svm.replies if of_the_svm.suits(family_named(options.family)) else ()
+            if of_the_additive.replies_by_options is not None:
+                replies += of_the_additive.replies_by_options(options)
+            return replies
+
+        return replace(of_the_additive, replies_by_options=replies_by_options, is_scale_free=False, is_slow=True)
+
+    def require_suited(self, options: ColumnOptions) -> None:
+        super().require_suited(options)
+        self.additive().require_suited(options)
+
+    def notes_under_own_rules(self, sites: Federation) -> Sequence[Notice | str]:
+        return self.additive().notes_under_own_rules(sites)
+
+    def for_a_quick_rehearsal(self) -> "Auto":
+        return self.having(_max_landmarks=_REHEARSED_LANDMARKS)
