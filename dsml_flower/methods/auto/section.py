@@ -44,6 +44,17 @@ class Choice(Section, name="auto.Choice"):
         scores = ", ".join(f"{trial.strategy} {self._score_of(trial, with_its_interval=False)}" for trial in self.tried)
         return [f"The model is {self.delivered}, chosen by {measure_name(self.metric)} in trials: {scores}."]
 
+    def methods_sentences(self, report: Report) -> list[str]:
+        if self.metric is None:
+            return []
+        sentences = [
+            "An additive model and a kernel support vector machine were compared on held-back rows by their "
+            f"{measure_name(self.metric)}. The additive model was to be kept unless the other was clearly better."
+        ]
+        if report.validation is not None:
+            sentences.append("In validation this choice was made again without the rows that were scored.")
+        return sentences
+
     def blocks(self, report: Report) -> Iterator[Block]:
         if self.metric is None:
             return

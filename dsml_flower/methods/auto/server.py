@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from dsml_flower.families import family_named
 from dsml_flower.methods.auto.settings import AutoSettings
 from dsml_flower.methods.base import Fit, Method, StandardMethod
-from dsml_flower.methods.checks import require_count
 from dsml_flower.methods.needs import Needs, Replies
 from dsml_flower.methods.regression.server import Regression
 from dsml_flower.methods.svm.landmark.server import LandmarkSVM
@@ -29,19 +28,22 @@ class Auto(AutoSettings, StandardMethod):
 
     The model always has probabilities. An outcome without classes gets the additive model.
 
+    family: binomial (the default, for two classes or more), gaussian, poisson or cox. The study can name it instead.
     pairs: the most pairs of columns in the additive model.
     """
 
+    family: str | None = None
+
+    held_for_the_study = (*StandardMethod.held_for_the_study, "family")
     tries_methods = True
     _max_landmarks = LandmarkSVM.landmarks
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.pairs is not None:
-            require_count(self, "pairs", minimum=0)
+        self.additive()  # It checks the settings.
 
     def additive(self) -> Method:
-        return Regression(seed=self.seed, C=1.0)
+        return Regression(seed=self.seed, family=self.family, C=1.0)
 
     def svm(self, sites: Federation | None = None) -> LandmarkSVM:
         """Return the SVM. On a large table it has fewer landmarks, so that trying it costs little."""
