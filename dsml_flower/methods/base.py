@@ -70,6 +70,7 @@ class Method:
 
     takes_weights: ClassVar[bool] = False  # Its handlers heed `rows.weights`.
     wraps_a_method: ClassVar[bool] = False  # It is a `Wrapper`.
+    tries_methods: ClassVar[bool] = False  # It is `Auto`, for which the study holds back rows unasked.
     # The fields that are settings of its study, which a caller from Python may give here instead.
     held_for_the_study: ClassVar[tuple[str, ...]] = ()
 

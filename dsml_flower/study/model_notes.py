@@ -78,11 +78,11 @@ def notes_on_prediction_settings(report: Report, study: Study, model: Model) -> 
     """Return a note on each setting that did less, or other, than a user may think."""
     notes = []
     if model._predictor.plain.gives_probabilities:
-        if study.probability and not study.class_weight:
+        if study.probability and not study.class_weight and not study.tries_methods:
             notes.append(
                 Notice.general("⟦probability=True⟧ had no effect: a logistic model has probabilities already.")
             )
-        if study.class_weight and not study.probability:
+        if study.class_weight and model._predictor.adjustment.sigmoids is None:
             notes.append(
                 Notice.general(
                     "With balanced weights, the probabilities are those of equally common classes, and too high for a "
@@ -90,7 +90,7 @@ def notes_on_prediction_settings(report: Report, study: Study, model: Model) -> 
                 )
             )
     notes += _on_the_ends_of_the_penalties(report.tuning)
-    if study.metric and not study.tunes:
+    if study.metric and not study.tunes and not study.holds_trials:
         notes.append(Notice.general("⟦metric⟧ had no effect: no setting has a list to choose from."))
     if (report.validation or study.test) and model._schema.options.weights:
         notes.append(Notice.general("The scores count each row once, whatever its ⟦weights⟧."))

@@ -25,6 +25,7 @@ from dsml_flower.study.participants import enrol
 from dsml_flower.study.pooling import count_terms
 from dsml_flower.study.preparation import FOR_A_FIT, Preparation
 from dsml_flower.study.rare_lines import Thin, notes_on_folds, notes_on_merging, simplifications
+from dsml_flower.study.score_requests import Models
 from dsml_flower.study.state import HeldKey, StudyState, held_of
 from dsml_flower.study.turns import sites_in_turn
 from dsml_flower.study.weights import scaling_needs_weights, with_weighted_moments
@@ -155,6 +156,14 @@ class Session:
 
     def notes_on_folds(self) -> list[Notice]:
         return notes_on_folds(self._as_specified[None], self._thin, self.header.split, self.header.joins, self._chooses)
+
+    def where_rows_are(self, models: Models, sites: Sequence[str]) -> Models | dict[str, Models]:
+        """Return the models for those of the sites that have rows to score. Under masks, the others add zeros."""
+        if self.masked:
+            return models
+        rows_in_part = self._state.participants.rows_in_part
+        scorers = [site for site in sites if any(part is None or rows_in_part(site, part) for _, part in models)]
+        return dict.fromkeys(scorers, models)
 
     def tells_roughly(self, site: str) -> bool:
         """Return whether the site has told only its rough size."""
