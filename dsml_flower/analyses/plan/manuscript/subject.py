@@ -14,6 +14,9 @@ from dsml_flower.analyses.plan.manuscript.names import Names
 from dsml_flower.analyses.plan.manuscript.units import TIME_UNITS, with_unit
 from dsml_flower.analyses.plan.paper import Paper, Part
 from dsml_flower.families import family_named
+from dsml_flower.methods.additive.report import methods_paragraph, words
+from dsml_flower.methods.additive.report.contents import Explanation
+from dsml_flower.methods.additive.report.section import CurvesSection
 from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
 from dsml_flower.methods.regression.report.contents import Estimates
@@ -112,7 +115,15 @@ class Subject:
         return None if section is None else section.estimates
 
     @property
+    def explanation(self) -> Explanation | None:
+        """The terms, if the model is an additive one."""
+        section = self.report.section(CurvesSection)
+        return None if section is None else section.explanation
+
+    @property
     def model_name(self) -> str:
+        if self.explanation is not None:
+            return methods_paragraph.model_name(self.explanation)
         if self.estimates is None:
             return _CLASSIFIERS.get(self.report.strategy, f"classifier ({self.report.strategy})")
         name = family_named(self.estimates.family).model_name(len(self.report.classes))
@@ -129,7 +140,8 @@ class Subject:
 
     @property
     def model_title(self) -> str:
-        return f"{self.model_name} {'for' if self.estimates is None else 'of'} {self.outcome}"
+        is_regression = self.estimates is not None or self.explanation is not None
+        return f"{self.model_name} {'of' if is_regression else 'for'} {self.outcome}"
 
     @property
     def is_weighted_table(self) -> bool:
@@ -267,6 +279,9 @@ def levels_in(report: Report) -> Iterator[tuple[str, str]]:
             yield from ((line.column, line.level) for line in section.balance if line.level is not None)
         elif isinstance(section, EstimatesSection) and section.estimates.level_counts is not None:
             yield from ((count.column, count.level) for count in section.estimates.level_counts.levels)
+        elif isinstance(section, CurvesSection):
+            for curve in section.explanation.curves:
+                yield from ((curve.column, level) for level in words.levels_of(curve))
 
 
 def labels_of(subjects: Sequence[Subject]) -> str:

@@ -50,7 +50,7 @@ class HeatMap(NamedTuple):
     across: Side
     up: Side
     crossings: list[list[Crossing]]  # by the band across, and then that up
-    of_class: str  # if there are several
+    title: str
 
 
 class Legend(NamedTuple):
@@ -101,8 +101,10 @@ def _heat_map(explanation: Explanation, pair: Surface, function: int, reach: flo
     if _room_for_names(across) > _room_for_names(up):  # Names are easier to read beside a map than under it.
         across, up = up, across
         cells = cells.T
-    of_class = explanation.classes[function] if explanation.has_many_classes else ""
-    return HeatMap(across, up, [[by_cell[cell] for cell in row] for row in cells], of_class)
+    title = words.term_name(pair)
+    if explanation.has_many_classes:
+        title += f", for {explanation.classes[function]}"
+    return HeatMap(across, up, [[by_cell[cell] for cell in row] for row in cells], title)
 
 
 def _room_for_names(side: Side) -> int:

@@ -8,7 +8,8 @@ from rich.cells import cell_len, set_cell_size
 
 from dsml_flower.methods.additive.report import maps, panels, words
 from dsml_flower.methods.additive.report.contents import Explanation, Values
-from dsml_flower.report.charts import Axis, short_number
+from dsml_flower.methods.additive.report.scales import spaced_ticks
+from dsml_flower.report.charts import Axis
 from dsml_flower.report.contents import Report
 from dsml_flower.report.page import render
 from dsml_flower.support.text import counted, printable
@@ -53,8 +54,8 @@ class Frame(NamedTuple):
         return round(self.bottom - place * (self.bottom - self.top), 1)
 
 
-CURVE = Frame(52, 352, 6, 168)
-HISTOGRAM = Frame(52, 352, 174, 202)
+CURVE = Frame(52, 352, 6, 186)
+HISTOGRAM = Frame(52, 352, 192, 220)
 
 
 def importance(report: Report, explanation: Explanation) -> str:
@@ -72,6 +73,7 @@ def curves_and_maps(report: Report, explanation: Explanation) -> str:
         explanation,
         panels=drawn,
         scale=panels.common_axis(explanation, drawn),
+        room_for_names=_room_for_names(drawn),
         n_undrawn=len(curves) - len(drawn),
         flat=[curve.column for curve in explanation.curves if curve.column not in with_curves],
     )
@@ -122,7 +124,7 @@ def cut(text: str, room: int = _LONGEST_NAME) -> str:
 def label(values: Values | float, room: int = _LONGEST_NAME) -> str:
     """Return the label of an edge, a cell or a band. Several levels are named by the first and a count."""
     if not isinstance(values, Values):
-        return short_number(values) if abs(values) >= 1e5 else words.number(values)
+        return words.number(values)
     name = words.values_name(values)
     if len(values.levels) < 2 or cell_len(name) <= room:
         return cut(name, room)
@@ -134,24 +136,21 @@ def _width_of(labels: Iterable[str]) -> float:
     return _CHARACTER_WIDTH * max(map(cell_len, labels), default=0)
 
 
-def dot_frame(panel: panels.DotPanel) -> Frame:
-    """Leave the same room for the names in every panel, so that the scales are alike too."""
+def _room_for_names(drawn: Iterable[panels.Panel]) -> float:
+    """Return the same room for every panel of dots, so that their scales are alike too."""
+    with_dots = [panel for panel in drawn if isinstance(panel, panels.DotPanel)]
+    return max(_width_of(label(level.values) for panel in with_dots for level in panel.levels) + 6, CURVE.left)
+
+
+def dot_frame(panel: panels.DotPanel, left: float) -> Frame:
     n_rows = len(panel.levels)
     height = min(n_rows * (_ROW_HEIGHT + 2 * len(panel.functions)), HISTOGRAM.bottom - CURVE.top)
     height = max(height, n_rows * _DENSE_ROW_HEIGHT)
-    return Frame(_CHARACTER_WIDTH * _LONGEST_NAME + 4, WIDTH - 40, CURVE.top, CURVE.top + height)
+    return Frame(left, WIDTH - 38, CURVE.top, CURVE.top + height)
 
 
-def sparse_ticks(scale: Axis, frame: Frame) -> list[tuple[float, str]]:
-    """Return the ticks that fit side by side. That of no effect is always among them."""
-    zero = min(range(len(scale.ticks)), key=lambda index: abs(scale.ticks[index][0]))
-    room = _width_of(text for _, text in scale.ticks) + 4
-    for step in range(1, len(scale.ticks) + 1):
-        ticks = scale.ticks[zero % step :: step]
-        places = [frame.across(scale.share(value)) for value, _ in ticks]
-        if all(right - left >= room for left, right in pairwise(places)):
-            break
-    return ticks
+def ticks_within(frame: Frame, scale: Axis) -> list[tuple[float, str]]:
+    return spaced_ticks(scale, (frame.right - frame.left) / _CHARACTER_WIDTH)
 
 
 class MapLayout(NamedTuple):
@@ -168,6 +167,10 @@ def map_layout(heat_map: maps.HeatMap) -> MapLayout:
     height = max(_MAP_HEIGHT, _DENSE_ROW_HEIGHT * len(heat_map.up.bands))
     frame = Frame(max(_width_of(labels_up) + 24, CURVE.left), CURVE.right, CURVE.top, CURVE.top + height)
     band_width = (frame.right - frame.left) / len(heat_map.across.bands)
-    is_slanted = _width_of(labels_across) + 3 > band_width
+    placed = zip((place for place, _ in heat_map.across.ticks), labels_across, strict=True)
+    is_slanted = any(
+        _width_of([first + second]) / 2 + 4 > band_width * (right - left)
+        for (left, first), (right, second) in pairwise(placed)
+    )
     below = 34 + (_SLANT * _width_of(labels_across) if is_slanted else 0)
     return MapLayout(frame, labels_across, labels_up, is_slanted, round(frame.bottom + below))

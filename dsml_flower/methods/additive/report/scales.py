@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -151,3 +152,14 @@ def _round_ratios(low: float, high: float) -> list[float]:
             return ratios
     step = math.ceil(len(powers) / _MAX_RATIO_TICKS)
     return [10.0**power for power in powers if power % step == 0]
+
+
+def spaced_ticks(scale: Axis, n_characters: float) -> list[tuple[float, str]]:
+    """Return the ticks that fit side by side on an axis so long. That of no effect is always among them."""
+    no_effect = min(range(len(scale.ticks)), key=lambda index: abs(scale.ticks[index][0]))
+    room = (max(len(label) for _, label in scale.ticks) + 1) / n_characters
+    for step in range(1, len(scale.ticks)):
+        ticks = scale.ticks[no_effect % step :: step]
+        if all(scale.share(right) - scale.share(left) >= room for (left, _), (right, _) in pairwise(ticks)):
+            return ticks
+    return [scale.ticks[no_effect]]

@@ -3,7 +3,7 @@
 import math
 
 from dsml_flower.families import family_named
-from dsml_flower.methods.additive.report.contents import Explanation, Term, Values
+from dsml_flower.methods.additive.report.contents import Curve, Explanation, Term, Values
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import joined
 
@@ -54,6 +54,14 @@ def _range_name(values: Values) -> str:
     if values.up_to is None:
         return f"> {number(values.above)}"
     return f"> {number(values.above)} to {number(values.up_to)}"
+
+
+def levels_of(curve: Curve) -> list[str]:
+    """Return a category's levels, or the two codes of a number that has no more."""
+    codes = [cell.only for cell in curve.cells if not cell.is_gap]
+    if len(codes) == 2 and None not in codes:
+        return [number(code) for code in codes if code is not None]
+    return [level for cell in curve.cells for level in cell.levels]
 
 
 def has_ratios(explanation: Explanation) -> bool:

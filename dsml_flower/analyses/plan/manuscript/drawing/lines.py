@@ -22,7 +22,7 @@ _LEGEND_WIDTH = 1.9
 _MAX_IN_LEGEND = 18  # Further lines would repeat the styles of these.
 _LEGEND_ROWS = 6
 # Each colour has its own dashes, so that the lines stay apart in grey.
-_DASHES: dict[str, Any] = dict(
+DASHES: dict[str, Any] = dict(
     zip(COLOURS, ("-", (0, (5, 2)), (0, (1, 1.3)), (0, (6, 2, 1, 2)), (0, (3, 3)), (0, (9, 3))), strict=True)
 )
 
@@ -99,7 +99,7 @@ def _style_of(series: Series) -> dict[str, Any]:
     if series.dash:
         style["linestyle"] = (0, tuple(float(length) / 1.5 for length in series.dash.split()))
     elif series.name:
-        style["linestyle"] = _DASHES.get(series.colour, "-")
+        style["linestyle"] = DASHES.get(series.colour, "-")
     if series.marks:
         style |= {"marker": "o", "markersize": 3.5, "clip_on": False}
     return style

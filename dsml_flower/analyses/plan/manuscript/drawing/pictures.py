@@ -12,7 +12,17 @@ from dsml_flower.analyses.plan.manuscript.drawing.flow_diagram import draw_flow
 from dsml_flower.analyses.plan.manuscript.drawing.forests import draw_balance, draw_forest, has_arrows
 from dsml_flower.analyses.plan.manuscript.drawing.lettering import FONT_SIZE, Lettering, fonts_for
 from dsml_flower.analyses.plan.manuscript.drawing.lines import draw_curves, draw_panels
-from dsml_flower.analyses.plan.manuscript.drawing.shapes import Balance, Curves, Drawing, Flow, Forest, Panels
+from dsml_flower.analyses.plan.manuscript.drawing.shapes import (
+    Balance,
+    Curves,
+    Drawing,
+    Flow,
+    Forest,
+    HeatMaps,
+    Panels,
+    TermPanels,
+)
+from dsml_flower.analyses.plan.manuscript.drawing.terms import draw_maps, draw_terms
 from dsml_flower.analyses.plan.manuscript.numbers import MINUS
 from dsml_flower.report.charts import Plot
 from dsml_flower.report.formats import joined
@@ -25,6 +35,8 @@ _DRAWERS: dict[type, Callable[[Any, Lettering], Canvas]] = {
     Forest: draw_forest,
     Balance: draw_balance,
     Flow: draw_flow,
+    TermPanels: draw_terms,
+    HeatMaps: draw_maps,
 }
 _STYLE = {
     "text.parse_math": False,  # A name may hold dollar signs.
@@ -64,6 +76,10 @@ def _description(drawing: Drawing) -> str:
             return f"Forest plot of the {title}. " + "; ".join(f"{row.name} {row.text}".strip() for row in rows)
         case Balance(names):
             return f"Standardised differences before and after weighting, for {joined(names)}."
+        case TermPanels(panels, scale):
+            return f"Plots of the {scale.title} against {joined([panel.column for panel in panels])}."
+        case HeatMaps(maps, legend):
+            return f"Heat maps of the {legend.title}, for {joined([heat_map.title for heat_map in maps])}."
     stages = [*drawing.trunk, *drawing.branches]
     return "Flow diagram. " + "; ".join(line for stage in stages for line in (*stage.excluded, *stage.lines))
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dsml_flower.report.charts import Plot
+from dsml_flower.methods.additive.report.maps import HeatMap, Legend
+from dsml_flower.methods.additive.report.panels import Panel
+from dsml_flower.report.charts import Axis, Plot
 
 
 class Panels(NamedTuple):
@@ -63,4 +65,18 @@ class Flow(NamedTuple):
     branches: Sequence[Stage] = ()
 
 
-Drawing = Panels | Curves | Forest | Balance | Flow
+class TermPanels(NamedTuple):
+    """The curves of an additive model's columns, on one scale."""
+
+    panels: Sequence[Panel]
+    scale: Axis
+
+
+class HeatMaps(NamedTuple):
+    """An additive model's pairs, on one scale of colours."""
+
+    maps: Sequence[HeatMap]
+    legend: Legend
+
+
+Drawing = Panels | Curves | Forest | Balance | Flow | TermPanels | HeatMaps

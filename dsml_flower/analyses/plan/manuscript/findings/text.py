@@ -7,6 +7,7 @@ from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript.capitals import opening
 from dsml_flower.analyses.plan.manuscript.content import Block, Exhibits, Heading, Paragraph
 from dsml_flower.analyses.plan.manuscript.findings import imputation, model_sections
+from dsml_flower.analyses.plan.manuscript.findings.additive import additive_terms
 from dsml_flower.analyses.plan.manuscript.findings.characteristics import characteristics
 from dsml_flower.analyses.plan.manuscript.findings.equation import equation
 from dsml_flower.analyses.plan.manuscript.findings.flow import flow_of_patients
@@ -16,6 +17,7 @@ from dsml_flower.analyses.plan.manuscript.findings.performance import calibratio
 from dsml_flower.analyses.plan.manuscript.findings.propensity import propensity
 from dsml_flower.analyses.plan.manuscript.findings.survival import survival
 from dsml_flower.analyses.plan.manuscript.subject import Subject
+from dsml_flower.methods.additive.report.section import CurvesSection
 from dsml_flower.methods.regression.effects.section import EffectsSection
 from dsml_flower.methods.regression.equation.section import EquationSection
 from dsml_flower.methods.regression.hazards.section import BaselineSection
@@ -44,6 +46,7 @@ _PREPARATION: Writers = (
 _DESCRIPTION: Writers = ((TableOne, characteristics), (TableOne, survival))
 _MODEL: Writers = (
     (EstimatesSection, model),
+    (CurvesSection, additive_terms),
     (EffectsSection, model_sections.effects),
     (RandomEffectsSection, model_sections.random_effects),
     (ThetaSection, model_sections.theta),

@@ -54,6 +54,15 @@ REFERENCES = (
         "Tibshirani R. Regression shrinkage and selection via the lasso. J R Stat Soc Series B 1996;58:267-88."),
     Reference("natural cubic spline",
         "Durrleman S, Simon R. Flexible regression models with cubic splines. Stat Med 1989;8:551-61."),
+    Reference("(Hastie and Tibshirani, 1986)",
+        "Hastie T, Tibshirani R. Generalized additive models. Stat Sci 1986;1:297-310."),
+    Reference("(Wood and Fasiolo, 2017)",
+        "Wood SN, Fasiolo M. A generalized Fellner-Schall method for smoothing parameter optimization with "
+        "application to Tweedie location, scale and shape models. Biometrics 2017;73:1071-81."),
+    Reference("(Lou, Caruana, Gehrke and Hooker, 2013)",
+        "Lou Y, Caruana R, Gehrke J, Hooker G. Accurate intelligible models with pairwise interactions. In: "
+        "Proceedings of the 19th ACM SIGKDD International Conference on Knowledge Discovery and Data Mining. "
+        "New York: ACM, 2013:623-31."),
     Reference("(sandwich), clustered",
         "Liang KY, Zeger SL. Longitudinal data analysis using generalized linear models. Biometrika 1986;73:13-22."),
     Reference("mean design effect",
