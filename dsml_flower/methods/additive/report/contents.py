@@ -21,13 +21,17 @@ class Curve(NamedTuple):
     is_category: bool
     importance: float  # the mean absolute share, over the patients and the functions
     cells: list[Values]
-    centres: list[float]  # a typical value of each of a number's cells, but for that of the gaps
     patients: list[int]  # by cell, as is the next
     shares: list[list[float]]  # for each function
 
     @property
     def columns(self) -> tuple[str, ...]:
         return (self.column,)
+
+    @property
+    def n_value_cells(self) -> int:
+        """The cells that are not the gaps' own. A number's come first."""
+        return sum(not cell.is_gap for cell in self.cells)
 
 
 class Surface(NamedTuple):

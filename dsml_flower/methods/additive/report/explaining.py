@@ -51,8 +51,7 @@ def _importance(values: np.ndarray, patients: np.ndarray) -> float:
 
 
 def _curve(feature: Feature, cuts: Cuts, values: np.ndarray, patients: np.ndarray, centres: np.ndarray) -> Curve:
-    typical = [] if cuts.is_category else centres[: cuts.n_value_cells].tolist()
-    cells = _cells_of_levels(feature, cuts) if cuts.is_category else _cells_of_numbers(feature, cuts, typical)
+    cells = _cells_of_levels(feature, cuts) if cuts.is_category else _cells_of_numbers(feature, cuts, centres)
     if cuts.n_cells > len(cells):
         cells.append(Values(is_gap=True))
     return Curve(
@@ -60,7 +59,6 @@ def _curve(feature: Feature, cuts: Cuts, values: np.ndarray, patients: np.ndarra
         is_category=cuts.is_category,
         importance=_importance(values, patients),
         cells=cells,
-        centres=typical,
         patients=patients.tolist(),
         shares=values.T.tolist(),
     )
@@ -75,7 +73,7 @@ def _cells_of_levels(feature: Feature, cuts: Cuts) -> list[Values]:
     return [Values(levels=tuple(levels), is_gap=not levels) for levels in levels_by_cell]
 
 
-def _cells_of_numbers(feature: Feature, cuts: Cuts, centres: list[float]) -> list[Values]:
+def _cells_of_numbers(feature: Feature, cuts: Cuts, centres: np.ndarray) -> list[Values]:
     edges = cuts.edges.tolist()
     cells_of_codes = np.searchsorted(cuts.edges, feature.codes)
     cells = []

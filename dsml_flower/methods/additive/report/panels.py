@@ -87,7 +87,7 @@ def panels_of(explanation: Explanation, curves: Sequence[Curve]) -> list[Panel]:
     panels: list[Panel] = []
     for curve in curves:
         functions = _functions_of(explanation, curve)
-        if len(curve.centres) < _MIN_CELLS_FOR_STEPS:
+        if curve.is_category or curve.n_value_cells < _MIN_CELLS_FOR_STEPS:
             panels.append(_dot_panel(curve, functions))
         else:
             panels.append(_step_panel(curve, functions))
@@ -142,7 +142,7 @@ def _dot_panel(curve: Curve, functions: list[Function]) -> DotPanel:
 
 
 def _step_panel(curve: Curve, functions: list[Function]) -> StepPanel:
-    n_cells = len(curve.centres)
+    n_cells = curve.n_value_cells
     has_gap_cell = len(curve.cells) > n_cells
     width = _WIDTH_BESIDE_GAPS if has_gap_cell else 1.0
     scale = scales.value_scale(curve)
@@ -186,7 +186,7 @@ def _place_of(values: Values, cell: int, scale: scales.ValueScale) -> float:
 
 
 def _values_with_ticks(curve: Curve, dominant: list[int]) -> list[float]:
-    singles = [cell.only for cell in curve.cells[: len(curve.centres)]]
+    singles = [cell.only for cell in curve.cells[: curve.n_value_cells]]
     wanted = [singles[cell] for cell in dominant]
     if None not in singles and len(singles) <= MAX_LEVELS:
         wanted += singles

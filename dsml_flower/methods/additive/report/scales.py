@@ -62,7 +62,7 @@ def value_scale(curve: Curve) -> ValueScale:
 def _borders(curve: Curve) -> np.ndarray:
     """Return the edges. That between two cells of one value each is drawn halfway, so that each has its tick."""
     borders = []
-    for below, above in zip(curve.cells, curve.cells[1 : len(curve.centres)], strict=False):
+    for below, above in zip(curve.cells, curve.cells[1 : curve.n_value_cells], strict=False):
         if below.only is None or above.only is None:
             borders.append(below.up_to)
         else:

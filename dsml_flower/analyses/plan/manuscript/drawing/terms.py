@@ -46,7 +46,8 @@ def draw_terms(drawing: TermPanels, lettering: Lettering) -> Figure:
 
 def draw_maps(drawing: HeatMaps, lettering: Lettering) -> Figure:
     figure = _figure(len(drawing.maps), _LEGEND_HEIGHT)
-    above, below = figure.subfigures(2, height_ratios=[figure.get_figheight() - _LEGEND_HEIGHT, _LEGEND_HEIGHT])
+    heights = [figure.get_figheight() - _LEGEND_HEIGHT, _LEGEND_HEIGHT]
+    above, below = figure.subfigures(2, height_ratios=heights, squeeze=False).flat
     titles = [heat_map.title for heat_map in drawing.maps]
     for part, heat_map in zip(_parts(above, titles, lettering), drawing.maps, strict=True):
         _draw_map(part.add_subplot(), heat_map, lettering)
