@@ -12,6 +12,7 @@ from dsml_flower.analyses.plan.manuscript.findings.model_table import for_the_sc
 from dsml_flower.analyses.plan.manuscript.numbers import plain
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.families import family_named
+from dsml_flower.methods.additive.report import methods_paragraph
 from dsml_flower.methods.regression.effects.section import EffectsSection
 from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.proportional_hazards.section import ProportionalHazardsSection
@@ -44,6 +45,11 @@ def specification(subject: Subject) -> Iterator[str]:
     estimates = subject.estimates
     article = "an" if subject.model_name[0] in "aeiou" else "a"
     model = f"{opening(subject.label)} was {article} {subject.model_name}"
+    if subject.explanation is not None:
+        columns = methods_paragraph.columns_of(subject.report, subject.explanation)
+        predictors = joined(list(map(subject.names.bare, columns)))
+        yield f"{model} {methods_paragraph.SOURCE} of {subject.outcome} on {predictors}."
+        return
     if estimates is None:
         predictors = joined(list(map(subject.names.bare, subject.report.columns)))
         yield f"{model} that predicted {subject.outcome} from {predictors}."
@@ -96,8 +102,14 @@ def details(subject: Subject) -> Iterator[str]:
     """Yield the further sentences on a model. Other models of the plan may have some of the same."""
     estimates = subject.estimates
     if estimates is not None:
-        for topic in (_design, _hazards, _errors, _tests, _sites):
+        yield from _design(subject, estimates)
+        yield from _hazards(subject, estimates.family)
+        for topic in (_errors, _tests, _sites):
             yield from topic(subject, estimates)
+    elif subject.explanation is not None:
+        yield from methods_paragraph.on_the_terms(subject.report, subject.explanation)
+        yield from _offset_and_weights(subject, "weights")
+        yield from _hazards(subject, subject.explanation.family)
 
 
 def _design(subject: Subject, estimates: Estimates) -> Iterator[str]:
@@ -106,23 +118,28 @@ def _design(subject: Subject, estimates: Estimates) -> Iterator[str]:
     for curve in estimates.splines:
         knots = names.amount(curve.column, joined(list(map(plain, curve.knots))))
         yield f"We modelled {names.bare(curve.column)} by a natural cubic spline with knots at {knots}."
-    if settings.get("exposure"):
-        yield f"The logarithm of {names.in_unit(settings['exposure'])} was the offset."
-    if subject.report.section(PropensitySection) is not None:
-        yield "The records carried their propensity weights."
-    if settings.get("weights"):
-        kind = "sampling weights" if estimates.sampling_weights else "frequency weights"
-        yield f"The values of {names.bare(settings['weights'])} served as {kind}."
-    if settings.get("class-weight"):
-        yield "Each class was weighted by the inverse of its frequency over all sites."
+    yield from _offset_and_weights(subject, "sampling weights" if estimates.sampling_weights else "frequency weights")
     if settings.get("site-intercepts"):
         yield "Each site had its own intercept."
     if estimates.collinear:
         yield f"We dropped {joined(list(map(names.term, estimates.collinear)))} as constant or collinear."
 
 
-def _hazards(subject: Subject, estimates: Estimates) -> Iterator[str]:
-    family = family_named(estimates.family)
+def _offset_and_weights(subject: Subject, kind_of_weights: str) -> Iterator[str]:
+    settings = subject.report.settings
+    names = subject.names
+    if settings.get("exposure"):
+        yield f"The logarithm of {names.in_unit(settings['exposure'])} was the offset."
+    if subject.report.section(PropensitySection) is not None:
+        yield "The records carried their propensity weights."
+    if settings.get("weights"):
+        yield f"The values of {names.bare(settings['weights'])} served as {kind_of_weights}."
+    if settings.get("class-weight"):
+        yield "Each class was weighted by the inverse of its frequency over all sites."
+
+
+def _hazards(subject: Subject, family_name: str) -> Iterator[str]:
+    family = family_named(family_name)
     follow_up = subject.report.follow_up
     if family.has_baseline_hazard and follow_up is not None:
         strata = list(map(subject.names.bare, follow_up.strata))
