@@ -11,6 +11,11 @@ from dsml_flower.tables.names import column_key
 from dsml_flower.tables.rows.earlier_rows import result_in
 from dsml_flower.tables.typing.recodes import parse_recodes
 
+KEPT_GAPS = (
+    "Missing values were not imputed. They formed a group of their own where the training data had enough of them, and "
+    "otherwise joined another."
+)
+
 
 def records_at_sites(report: Report) -> str:
     """Return a phrase such as `444 records of 111 patients at 3 sites`."""

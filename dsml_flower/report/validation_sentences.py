@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from dsml_flower.report import flow_words, follow_up_words, two_stage_words
+from dsml_flower.report import flow_words, follow_up_words, study_sentences, two_stage_words
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import joined, measure_name, percent, setting
 from dsml_flower.report.prediction_words import scale_of, scores_whole_sites
@@ -51,6 +51,8 @@ def _evaluation(report: Report) -> Iterator[str]:
         yield f"Records were eligible if {report.settings['where']}."
     if report.settings.get("complete-cases"):
         yield flow_words.complete_cases(report.rows_flow)
+    elif report.keeps_gaps:
+        yield study_sentences.KEPT_GAPS
     else:
         yield "A missing number, if any, was replaced by its mean in the model's training data."
     yield from flow_words.methods(report)

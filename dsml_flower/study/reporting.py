@@ -39,7 +39,7 @@ def build_report(analysis: Analysis, session: Session, outcomes: Outcomes, secon
     report.notes[:0] = [
         *session.agreements[None].notes,
         *_notes_on_rows(session),
-        *analysis.notes_on_values(session),
+        *analysis.notes_on_values(session, outcomes.model),
     ]
     report.warnings[:0] = outcomes.warnings
     if session.sites().schema.options.time is not None:

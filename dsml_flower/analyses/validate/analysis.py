@@ -165,11 +165,11 @@ class Evaluating(Analysis):
             )
         return notes
 
-    def notes_on_values(self, session: Session) -> list[Notice]:
+    def notes_on_values(self, session: Session, model: Model | None) -> list[Notice]:
         level = model_notes.OWN_LEVEL
         if self.model is not None and self.model._schema.options.impute is not None:  # It has no such level.
             level = "none of its levels"
-        return model_notes.notes_on_missing_values(self.study, session, "the model's training mean", level)
+        return model_notes.notes_on_missing_values(self.study, session, self.model, "the model's training mean", level)
 
     def finish_report(self, report: Report, session: Session, outcomes: Outcomes) -> None:
         """Add the event, the threshold and the notes on the scores, and remove any count that they would expose."""

@@ -17,6 +17,7 @@ from dsml_flower.families import family_named
 from dsml_flower.methods.additive.report import methods_paragraph, words
 from dsml_flower.methods.additive.report.contents import Explanation
 from dsml_flower.methods.additive.report.section import CurvesSection
+from dsml_flower.methods.auto.section import Choice
 from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
 from dsml_flower.methods.regression.report.contents import Estimates
@@ -31,6 +32,7 @@ YES = ("1", "yes", "y", "true")
 _NOUNS = {"describe": "descriptive analysis", "fit": "model", "evaluate": "external validation"}
 _PLURALS = {"descriptive analysis": "descriptive analyses"}
 _CLASSIFIERS = {
+    "additive": "additive model",
     "landmark-svm": "support vector machine",
     "cascade-svm": "cascade support vector machine",
     "dsvm": "distributed support vector machine",
@@ -125,7 +127,8 @@ class Subject:
         if self.explanation is not None:
             return methods_paragraph.model_name(self.explanation)
         if self.estimates is None:
-            return _CLASSIFIERS.get(self.report.strategy, f"classifier ({self.report.strategy})")
+            choice = self.report.section(Choice)
+            return classifier_name(self.report.strategy if choice is None else choice.delivered)
         name = family_named(self.estimates.family).model_name(len(self.report.classes))
         return f"mixed-effects {name}" if self.report.section(RandomEffectsSection) else name
 
@@ -251,6 +254,10 @@ class Subject:
         if not unit:
             return f"time {numbers.plain(time)}"
         return with_unit(numbers.plain(time), unit)
+
+
+def classifier_name(strategy: str) -> str:
+    return _CLASSIFIERS.get(strategy, f"classifier ({strategy})")
 
 
 def subjects_of(paper: Paper, exhibits: Exhibits) -> list[Subject]:

@@ -12,7 +12,6 @@ from dsml_flower.report.contents import Report
 from dsml_flower.support.text import counted
 
 SOURCE = "(Hastie and Tibshirani, 1986)"
-GAPS = "Missing values were not imputed: where enough patients lacked a value, they formed a group of their own."
 _MAX_NAMED_COLUMNS = 20
 
 
@@ -36,7 +35,7 @@ def _sentences(report: Report, explanation: Explanation) -> Iterator[str]:
     yield from on_the_terms(report, explanation)
     yield from study_sentences.offset_and_weights(report, "weights")
     yield from study_sentences.eligibility(report)
-    yield study_sentences.complete_cases(report) or GAPS
+    yield study_sentences.complete_cases(report) or study_sentences.KEPT_GAPS
     yield from study_sentences.left_out_and_recoded(report)
     for section in report.sections:
         if not isinstance(section, CalibrationAtTimes):

@@ -45,7 +45,10 @@ def performance(subject: Subject) -> list[str]:
     sentences = []
     for setting, scores in scored.items():
         known = [name for name in measures if scores.of(name) is not None][:_MAX_IN_SENTENCE]
-        clauses = [f"the {_name(name)} was {numbers.in_sentence(_cell(name, scores.figures[name]))}" for name in known]
+        clauses = [
+            f"the {name_of_measure(name)} was {numbers.in_sentence(figure_of(name, scores.figures[name]))}"
+            for name in known
+        ]
         if clauses:
             sentences.append(f"In {setting}, {joined(clauses)} ({table}).")
     sentences += _curves(subject, scored)
@@ -64,18 +67,18 @@ def _setting(subject: Subject, scored: str) -> str:
     return "internal-external cross-validation" if report.settings.get("cv") == "sites" else "internal validation"
 
 
-def _name(measure: str) -> str:
+def name_of_measure(measure: str) -> str:
     return _NAMES.get(measure, measure_name(measure))
 
 
-def _cell(measure: str, estimate: Estimate) -> str:
+def figure_of(measure: str, estimate: Estimate) -> str:
     value, low, high = estimate
     if value is None:
         return DASH
     if low == high:  # An interval of no width would claim a certainty that there is not.
         low = high = None
     if estimate.bound:
-        return (">" if estimate.bound == "over" else "<") + _cell(measure, Estimate(value))
+        return (">" if estimate.bound == "over" else "<") + figure_of(measure, Estimate(value))
     if measure in SHARES:
         return numbers.risk(value, low, high)
     if measure in _IN_THE_OUTCOMES_UNIT:
@@ -86,7 +89,7 @@ def _cell(measure: str, estimate: Estimate) -> str:
 
 
 def _cells(measures: Sequence[str], scores: Measured) -> list[str]:
-    return [f"{scores.rows:,}", *(_cell(name, scores.figures.get(name, Estimate())) for name in measures)]
+    return [f"{scores.rows:,}", *(figure_of(name, scores.figures.get(name, Estimate())) for name in measures)]
 
 
 def _abbreviations(measures: Sequence[str]) -> str:
@@ -95,7 +98,7 @@ def _abbreviations(measures: Sequence[str]) -> str:
 
 
 def _overall(subject: Subject, scored: dict[str, Measured], measures: Sequence[str]) -> Table:
-    names = [f"{subject.unit}s", *map(_name, measures)]
+    names = [f"{subject.unit}s", *map(name_of_measure, measures)]
     columns = [_cells(measures, scores) for scores in scored.values()]
     rows = [Row([opening(name), *cells]) for name, *cells in zip(names, *columns, strict=True)]
     header = ["Measure", *(f"{opening(setting.removeprefix('the '))} (95% CI)" for setting in scored)]
@@ -171,7 +174,7 @@ def _by_site(subject: Subject, validation: Validation, known: Sequence[str]) -> 
     rows.append(Row([ALL_SITES, *_cells(measures, validation.scores)], is_bold=True))
     summaries = {name: validation.two_stage[name] for name in measures if name in validation.two_stage}
     notes: list[Note] = list(
-        two_stage_words.cautions({f"the {_name(name)}": summary for name, summary in summaries.items()})
+        two_stage_words.cautions({f"the {name_of_measure(name)}": summary for name, summary in summaries.items()})
     )
     if any(summary.pooled for summary in summaries.values()):
         columns = [_summary_cells(name, summaries.get(name)) for name in measures]
@@ -180,7 +183,7 @@ def _by_site(subject: Subject, validation: Validation, known: Sequence[str]) -> 
     if any(DASH in row.cells for row in rows):
         is_withheld = validation.left_out or any(summary.withheld for summary in summaries.values())
         notes.append(Protection(_DASH_NOTE) if is_withheld else _DASH_NOTE)
-    header = ["Site", opening(f"{subject.unit}s"), *(f"{opening(_name(name))} (95% CI)" for name in measures)]
+    header = ["Site", opening(f"{subject.unit}s"), *(f"{opening(name_of_measure(name))} (95% CI)" for name in measures)]
     table = Table(subject.captioned("Performance at each site"), header, rows, [*notes, _abbreviations(measures)])
     references = [subject.exhibits.supplement(table)]
 
@@ -189,13 +192,13 @@ def _by_site(subject: Subject, validation: Validation, known: Sequence[str]) -> 
     if summary is None or summary.pooled is None:
         return [f"{opening(references[0])} gives the performance at each site."]
     named = [(subject.names.site(site), scores.figures.get(leading, Estimate())) for site, scores in sites.items()]
-    caption = subject.captioned(f"{_name(leading)} at each site")
+    caption = subject.captioned(f"{name_of_measure(leading)} at each site")
     figures = in_forests(caption, _forest(leading, named, summary), [_abbreviations([leading])])
     references += map(subject.exhibits.supplement, figures)
     mean, prediction, _ = _summary_cells(leading, summary)
     at_new_site = "" if prediction == DASH else f", with a 95% prediction interval of {prediction}"
     return [
-        f"Over {two_stage_words.sites_in_words(summary)}, the random-effects mean of the {_name(leading)} was "
+        f"Over {two_stage_words.sites_in_words(summary)}, the random-effects mean of the {name_of_measure(leading)} was "
         f"{numbers.in_sentence(mean)}{at_new_site} ({'; '.join(references)})."
     ]
 
@@ -204,22 +207,22 @@ def _summary_cells(measure: str, summary: TwoStage | None) -> list[str]:
     """Return the mean over sites, the prediction interval and I²."""
     if summary is None or summary.pooled is None:
         return [DASH] * 3
-    prediction = numbers.ends_of(_cell(measure, two_stage_words.at_a_new_site(summary))) or DASH
-    return [_cell(measure, two_stage_words.mean_of(summary)), prediction, numbers.percent(summary.pooled.i_squared)]
+    prediction = numbers.ends_of(figure_of(measure, two_stage_words.at_a_new_site(summary))) or DASH
+    return [figure_of(measure, two_stage_words.mean_of(summary)), prediction, numbers.percent(summary.pooled.i_squared)]
 
 
 def _forest(measure: str, sites: Sequence[tuple[str, Estimate]], summary: TwoStage) -> Forest:
     rows = []
     for name, estimate in sites:
         drawn = Estimate() if estimate.bound else estimate
-        rows.append(ForestRow(name, _cell(measure, estimate), *drawn))
+        rows.append(ForestRow(name, figure_of(measure, estimate), *drawn))
     mean, prediction, _ = _summary_cells(measure, summary)
     centre = two_stage_words.mean_of(summary)
     rows.append(ForestRow(MEAN, mean, *centre, is_summary=True))
     if prediction != DASH:
         _, low, high = two_stage_words.at_a_new_site(summary)
         rows.append(ForestRow(NEW_SITE, prediction, None, low, high, is_summary=True))
-    return Forest(_name(measure), rows, is_logarithmic=False, mark=centre.value)
+    return Forest(name_of_measure(measure), rows, is_logarithmic=False, mark=centre.value)
 
 
 def calibration_at_times(subject: Subject, section: CalibrationAtTimes) -> list[str]:
@@ -246,7 +249,7 @@ def calibration_at_times(subject: Subject, section: CalibrationAtTimes) -> list[
             subject.exhibits.supplement(Table(caption, ["Site", *header], rows, _with_dash_note(notes, rows)))
         )
     clauses = [
-        f"{numbers.in_sentence(_cell(_RATIO, result.overall.ratio))} at {subject.at(result.time)}"
+        f"{numbers.in_sentence(figure_of(_RATIO, result.overall.ratio))} at {subject.at(result.time)}"
         for result in section.results
         if result.overall.ratio.value is not None
     ]
@@ -274,4 +277,4 @@ def _risks_by_site(subject: Subject, section: CalibrationAtTimes) -> Iterator[Ro
 def _risk_cells(risk: RiskAtTime) -> list[str]:
     value, low, high = risk.observed
     observed = DASH if value is None else numbers.risk(value, low, high)
-    return [observed, DASH if risk.expected is None else numbers.risk(risk.expected), _cell(_RATIO, risk.ratio)]
+    return [observed, DASH if risk.expected is None else numbers.risk(risk.expected), figure_of(_RATIO, risk.ratio)]

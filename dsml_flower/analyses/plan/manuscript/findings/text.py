@@ -9,6 +9,7 @@ from dsml_flower.analyses.plan.manuscript.content import Block, Exhibits, Headin
 from dsml_flower.analyses.plan.manuscript.findings import imputation, model_sections
 from dsml_flower.analyses.plan.manuscript.findings.additive import additive_terms
 from dsml_flower.analyses.plan.manuscript.findings.characteristics import characteristics
+from dsml_flower.analyses.plan.manuscript.findings.choice import choice_of_model
 from dsml_flower.analyses.plan.manuscript.findings.equation import equation
 from dsml_flower.analyses.plan.manuscript.findings.flow import flow_of_patients
 from dsml_flower.analyses.plan.manuscript.findings.model import events, model
@@ -18,6 +19,7 @@ from dsml_flower.analyses.plan.manuscript.findings.propensity import propensity
 from dsml_flower.analyses.plan.manuscript.findings.survival import survival
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.methods.additive.report.section import CurvesSection
+from dsml_flower.methods.auto.section import Choice
 from dsml_flower.methods.regression.effects.section import EffectsSection
 from dsml_flower.methods.regression.equation.section import EquationSection
 from dsml_flower.methods.regression.hazards.section import BaselineSection
@@ -45,6 +47,7 @@ _PREPARATION: Writers = (
 )
 _DESCRIPTION: Writers = ((TableOne, characteristics), (TableOne, survival))
 _MODEL: Writers = (
+    (Choice, choice_of_model),
     (EstimatesSection, model),
     (CurvesSection, additive_terms),
     (EffectsSection, model_sections.effects),

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.families import family_named
-from dsml_flower.methods.additive.report.methods_paragraph import GAPS
-from dsml_flower.report import flow_words
+from dsml_flower.report import flow_words, study_sentences
 from dsml_flower.report.formats import joined
 from dsml_flower.tables.typing.recodes import parse_recodes
 
@@ -73,8 +72,8 @@ def missing_values(subject: Subject) -> Iterator[str]:
     is_complete_by_default = subject.part.kind == "fit" and bool(settings.get("formula") or settings.get("family"))
     if settings.get("complete-cases", is_complete_by_default):
         yield "We analysed complete cases."
-    elif (subject.evaluated or subject).explanation is not None:
-        yield GAPS
+    elif subject.report.keeps_gaps:
+        yield study_sentences.KEPT_GAPS
     else:
         yield "For prediction, a missing measurement was replaced by its mean in the training data."
 
