@@ -198,8 +198,8 @@ def _by_site(subject: Subject, validation: Validation, known: Sequence[str]) -> 
     mean, prediction, _ = _summary_cells(leading, summary)
     at_new_site = "" if prediction == DASH else f", with a 95% prediction interval of {prediction}"
     return [
-        f"Over {two_stage_words.sites_in_words(summary)}, the random-effects mean of the {name_of_measure(leading)} was "
-        f"{numbers.in_sentence(mean)}{at_new_site} ({'; '.join(references)})."
+        f"Over {two_stage_words.sites_in_words(summary)}, the random-effects mean of the {name_of_measure(leading)} "
+        f"was {numbers.in_sentence(mean)}{at_new_site} ({'; '.join(references)})."
     ]
 
 
