@@ -34,6 +34,7 @@ _NOT_KEYS = (
     "trained_on_test",
     "is_evaluation",
     "gives_probabilities",
+    "keeps_gaps",
     "sigmoids",
     "levels",
 )

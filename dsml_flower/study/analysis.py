@@ -123,7 +123,7 @@ class Analysis(ABC):
         """Give the sites what they are to keep."""
         return outcomes
 
-    def notes_on_values(self, session: Session) -> list[Notice]:
+    def notes_on_values(self, session: Session, model: Model | None) -> list[Notice]:
         """Return the report's notes on any values that were filled in or replaced."""
         return []
 

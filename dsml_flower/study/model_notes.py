@@ -18,7 +18,9 @@ _FAR_COMMONER = 2  # times as many rows as the other class
 OWN_LEVEL = "the level '(missing)'"
 
 
-def notes_on_missing_values(study: Study, session: Session, mean: str, level: str = OWN_LEVEL) -> list[Notice]:
+def notes_on_missing_values(
+    study: Study, session: Session, model: Model | None, mean: str, level: str = OWN_LEVEL
+) -> list[Notice]:
     """Return the note on what became of missing values. A number takes the `mean`, and a category the `level`."""
     if study.impute is not None:  # The imputation has its own sections.
         return []
@@ -29,6 +31,8 @@ def notes_on_missing_values(study: Study, session: Session, mean: str, level: st
                 is_routine=True,
             )
         ]
+    if model is not None and _keeps_gaps(model):
+        return _notes_on_kept_gaps(session)
     filling = f"a number takes {mean}, and a category {level}"
     if any(feature.stand_in is not None and not feature.missing_level for feature in session.sites().design.features):
         filling += " or, if few patients lack it, one of its own levels"
@@ -49,12 +53,28 @@ def notes_on_missing_values(study: Study, session: Session, mean: str, level: st
     return []
 
 
+def _keeps_gaps(model: Model) -> bool:
+    return model._predictor.plain.gap_filling.keeps_gaps
+
+
+def _notes_on_kept_gaps(session: Session) -> list[Notice]:
+    gaps = gaps_of(session)
+    if gaps.known:
+        amount = ("" if gaps.is_exact else "at least ") + counted(gaps.known, "missing value")
+        rule = "in each column they are a group of their own or, if training had few, join another"
+        return [Notice.general(f"Kept {amount}: {rule}. ⟦complete_cases=True⟧ would leave out those rows.")]
+    if not gaps.is_exact:
+        return [Notice.general("No column lacks more than a few values. Any such row was kept.", is_routine=True)]
+    return []
+
+
 def add_event_and_threshold(report: Report, model: Model, event: int) -> None:
     """Record the model's threshold, its sigmoids and, of two classes, the name of the one whose index is `event`."""
     report.threshold = getattr(model._predictor, "threshold", None)
     sigmoids = model._predictor.adjustment.sigmoids
     report.sigmoids = None if sigmoids is None else sigmoids.tolist()
     report.gives_probabilities = model._predictor.gives_probabilities
+    report.keeps_gaps = _keeps_gaps(model)
     if len(report.classes) == 2 and model._schema.outcome.kind == "classes":
         report.event = report.classes[event]
 

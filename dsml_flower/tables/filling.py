@@ -17,6 +17,7 @@ class Filling:
     """What the design matrix makes of a gap. A predictor that reads the rows in another way has a subclass."""
 
     unknown_level_note: str | None = None  # What "none of the known categories" means to the predictor.
+    keeps_gaps = False  # Whether gaps are a group of their own, if they are many, and so are not imputed.
 
     def expects_gaps(self, feature: Feature) -> bool:
         """Return whether training had gaps in this column too, so that a new one is worth no remark."""

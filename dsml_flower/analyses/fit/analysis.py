@@ -161,8 +161,8 @@ class Fitting(Analysis):
         is_tried = delivery.tries_the_model(self.study, needs, session.masked) and not needs.is_protected_by_flower
         return outcomes._replace(only_class=delivery.deliver(session, outcomes.model, is_tried))
 
-    def notes_on_values(self, session: Session) -> list[Notice]:
-        notes = model_notes.notes_on_missing_values(self.study, session, "the mean over all sites")
+    def notes_on_values(self, session: Session, model: Model | None) -> list[Notice]:
+        notes = model_notes.notes_on_missing_values(self.study, session, model, "the mean over all sites")
         # No site tells whether a rule changed any of its rows, so this goes by the sites' policies alone.
         if any(_has_own_rules(introduction, session) for introduction in session.active.values()):
             notes += as_notices(as_list(self.method.notes_under_own_rules(session.sites())))

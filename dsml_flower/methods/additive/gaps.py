@@ -19,6 +19,7 @@ class GapsInCells(Filling):
 
     grid: Grid
 
+    keeps_gaps = True
     unknown_level_note = "To an additive model, none of the known categories counts as the column's average."
 
     def expects_gaps(self, feature: Feature) -> bool:

@@ -1,7 +1,7 @@
 """What the Methods say of one model, and of its validation."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from dsml_flower.analyses.describe.report.section import TableOne
@@ -13,6 +13,7 @@ from dsml_flower.analyses.plan.manuscript.numbers import plain
 from dsml_flower.analyses.plan.manuscript.subject import Subject
 from dsml_flower.families import family_named
 from dsml_flower.methods.additive.report import methods_paragraph
+from dsml_flower.methods.auto.section import Choice
 from dsml_flower.methods.regression.effects.section import EffectsSection
 from dsml_flower.methods.regression.propensity.section import PropensitySection
 from dsml_flower.methods.regression.proportional_hazards.section import ProportionalHazardsSection
@@ -20,6 +21,7 @@ from dsml_flower.methods.regression.random_effects.section import RandomEffectsS
 from dsml_flower.methods.regression.report import site_estimates
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.report.words import is_adjusted_for_site
+from dsml_flower.methods.svm.settings import KernelSettings
 from dsml_flower.report import two_stage_words, validation_sentences
 from dsml_flower.report.calibration_at_times import CalibrationAtTimes
 from dsml_flower.report.contents import Report
@@ -61,6 +63,10 @@ def specification(subject: Subject) -> Iterator[str]:
 
 
 def _chosen_settings(report: Report) -> dict[str, Any]:
+    choice = report.section(Choice)
+    if choice is not None:
+        trials = [trial for trial in choice.tried if trial.strategy == choice.delivered]
+        return asdict(KernelSettings()) | report.settings | (trials[0].settings if trials else {})
     return report.settings | (report.tuning.chosen if report.tuning else {})
 
 
