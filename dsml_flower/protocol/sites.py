@@ -84,12 +84,13 @@ class Federation:
         totals: Totals | None = None,
         delivered: bool = True,
         idle: Mapping[str, str] | None = None,
+        whole_schema: Schema | None = None,
     ) -> None:
         """`heard` is an ordered set, to which the type of each reply is added for the report of what was disclosed.
 
         `delivered` is true of the final fit, which the sites are given, and false of a fold's, which is only scored.
         `idle` has the fingerprint of each site without a usable row. Such a site is no member, but must still send
-        masked zeros, or the others' masks would not cancel.
+        masked zeros, or the others' masks would not cancel. `whole_schema` is that of the fit to all rows.
         """
         assert header.schema is not None
         self.exchange = exchange
@@ -103,6 +104,7 @@ class Federation:
         self.names = list(self.members)
         self.delivered = delivered
         self.idle = dict(idle or {})
+        self.whole_schema = whole_schema or self.schema
         self.rows = sum(member.n_rows for member in members.values())
 
     def ask(self, requests: Request[Answer] | Mapping[str, Request[Answer]]) -> dict[str, Answer]:
@@ -143,14 +145,16 @@ class Federation:
     def under(self, schema: Schema, exchange: Exchange | None = None) -> "Federation":
         """Return the same sites and rows under another schema, and optionally through another exchange."""
         header = replace(self.header, schema=schema)
-        return Federation(
-            exchange or self.exchange, header, self.members, self._heard, self.totals, self.delivered, self.idle
-        )
+        return self._like(exchange or self.exchange, header)
 
     def with_header(self, **fields: Any) -> "Federation":
         """Return the same sites with these fields of the header changed, such as those that weight or complete rows."""
-        header = replace(self.header, **fields)
-        return Federation(self.exchange, header, self.members, self._heard, self.totals, self.delivered, self.idle)
+        return self._like(self.exchange, replace(self.header, **fields))
+
+    def _like(self, exchange: Exchange, header: Header) -> "Federation":
+        return Federation(
+            exchange, header, self.members, self._heard, self.totals, self.delivered, self.idle, self.whole_schema
+        )
 
     def without(self, left_out: Sequence[str]) -> "Federation":
         """Return the federation without these sites, for masked totals.
@@ -160,7 +164,7 @@ class Federation:
         members = {site: member for site, member in self.members.items() if site not in left_out}
         idle = self.idle | {site: self.members[site].fingerprint for site in left_out}
         header = replace(self.header, left_out=tuple(left_out))
-        return Federation(self.exchange, header, members, self._heard, self.totals, delivered=False, idle=idle)
+        return Federation(self.exchange, header, members, self._heard, self.totals, False, idle, self.whole_schema)
 
     def together(self, jobs: Sequence[tuple[Schema, Callable[["Federation"], Any]]]) -> list[Any]:
         """Run each job under its own schema, and return their results. Their messages share trips."""

@@ -65,6 +65,7 @@ class StudyState:
             totals=None if self.pool is None else self.pool.totals,
             delivered=held == ALL_ROWS,
             idle={site: self.participants.introductions[site].fingerprint for site in self.participants.idle},
+            whole_schema=self._schema(ALL_ROWS, all_classes),
         )
         if held.site and self.participants.masked:
             return sites.without([held.site])
