@@ -86,6 +86,29 @@ def fill_cells(
             _merge(cells, totals, other, crossing)
 
 
+@inlined
+def _opposite_corner(
+    crossing: int, is_used: np.ndarray, down: np.ndarray, across: np.ndarray, cells: np.ndarray, totals: np.ndarray
+) -> int:
+    """Return the far corner of the smallest rectangle of used crossings that are not all in one cell, or -1."""
+    width = len(across)
+    own_row, own_column = crossing // width, crossing % width
+    opposite = -1
+    least = np.inf
+    for row in range(len(down)):
+        for column in range(width):
+            is_usable = row != own_row and column != own_column
+            added = 0.0
+            for corner in (own_row * width + column, row * width + own_column, row * width + column):
+                is_usable &= is_used[corner]
+                if cells[corner] != cells[crossing]:
+                    added += totals[cells[corner], 0]
+            distance = down[own_row, row] + across[own_column, column] + _TIE_BREAK * added
+            if is_usable and added > 0 and distance < least:
+                opposite, least = row * width + column, distance
+    return opposite
+
+
 @compiled
 def merge_rectangles(
     crossings: np.ndarray,
@@ -95,9 +118,9 @@ def merge_rectangles(
     cells: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    """Merge each of these crossings with the other three corners of its nearest used rectangle.
+    """Merge each of these crossings with the other corners of its nearest rectangle, or else with its nearest cell.
 
-    If it has none, it merges with its nearest cell. One whose cell has grown meanwhile is passed over.
+    One that is in the same cell as an earlier one is passed over, since that cell has just grown.
     """
     width = len(across)
     for index in range(len(crossings)):
@@ -107,25 +130,12 @@ def merge_rectangles(
             is_passed_over |= cells[crossings[earlier]] == cells[crossing]
         if is_passed_over:
             continue
-        own_row, own_column = crossing // width, crossing % width
-        opposite = -1
-        least = np.inf
-        for row in range(len(down)):
-            for column in range(width):
-                corners = (own_row * width + column, row * width + own_column, row * width + column)
-                is_usable = row != own_row and column != own_column
-                added = 0.0
-                for corner in corners:
-                    is_usable &= is_used[corner]
-                    added += 0.0 if cells[corner] == cells[crossing] else totals[cells[corner], 0]
-                distance = down[own_row, row] + across[own_column, column] + _TIE_BREAK * added
-                if is_usable and added > 0 and distance < least:
-                    opposite, least = corners[2], distance
-        if opposite < 0:
-            nearest = _nearest(crossing, is_used, down, across, cells, totals)
-            corners = (nearest, nearest, nearest)
-        else:
-            corners = (own_row * width + opposite % width, opposite // width * width + own_column, opposite)
-        for corner in corners:
-            if corner >= 0:
+        opposite = _opposite_corner(crossing, is_used, down, across, cells, totals)
+        if opposite >= 0:
+            in_its_row = crossing - crossing % width + opposite % width
+            for corner in (in_its_row, crossing + opposite - in_its_row, opposite):
                 _merge(cells, totals, crossing, corner)
+            continue
+        nearest = _nearest(crossing, is_used, down, across, cells, totals)
+        if nearest >= 0:
+            _merge(cells, totals, crossing, nearest)

@@ -1,4 +1,4 @@
-"""A fold's cells, which are unions of the cells of all rows. `by_part` has the patients by cell and part of the split."""
+"""A fold's cells, which are unions of the cells of all rows. `by_part` has the patients by cell and part."""
 
 from dataclasses import replace
 

@@ -79,7 +79,7 @@ class CrossingCounts(Sums, name="cells.CrossingCounts"):
 
 
 class CountCrossings(SumsRequest[CrossingCounts], name="cells.CountCrossings"):
-    """Asks for the crossings of the grid's pairs, one after another: in training, and in each fold that is held back."""
+    """Asks for the crossings of the grid's pairs, one after another: in training, and in each fold held back."""
 
     doing = "counting pairs of columns"
 
