@@ -6,6 +6,7 @@ differences isolate include one with a leverage of at least 1 / k.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -134,7 +135,7 @@ def leverages(patients: np.ndarray, cells: np.ndarray, is_wanted: np.ndarray) ->
     found = 1 / sizes[cell_of]
     starts = np.searchsorted(tables[shared], np.arange(n_tables + 1))
     ridge = _RIDGE * np.eye(n_bands)
-    for start, end in zip(starts, starts[1:], strict=False):
+    for start, end in pairwise(starts):
         block = centred[start:end]
         products = (block.T * counts[shared[start:end]]) @ block
         found[shared[start:end]] += np.sum(block @ np.linalg.inv(products + ridge) * block, axis=1)
