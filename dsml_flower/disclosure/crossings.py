@@ -96,7 +96,7 @@ def _cover_small_crossings(mergings: list[_Merging], min_cell: int) -> None:
 
     unsettled = np.arange(len(mergings))
     for _ in range(_MAX_ROUNDS):
-        for index in unsettled:
+        for index in unsettled.tolist():
             height, width = shapes[index]
             cells[index, :height, :width] = mergings[index].cells.reshape(height, width)
         excess = leverages(patients[unsettled], cells[unsettled], is_small[unsettled]) - limits[unsettled]
@@ -107,7 +107,7 @@ def _cover_small_crossings(mergings: list[_Merging], min_cell: int) -> None:
         for index, table_excess in zip(unsettled, excess[is_unsettled], strict=True):
             height, width = shapes[index]
             mergings[index].cover(np.flatnonzero(table_excess[:height, :width] > 0))
-    for index in unsettled:
+    for index in unsettled.tolist():
         merging = mergings[index]
         merging.cells[:] = merging.cells[merging.sizes.argmax()]
 

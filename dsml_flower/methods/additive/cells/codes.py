@@ -39,7 +39,7 @@ def protects_held_back(rows: SiteRows) -> bool:
 
 def is_too_small(rows: SiteRows) -> bool:
     """Whether the site cannot fill one cell. It then counts nobody, and its rows are all in the first."""
-    n_patients = shares_of(rows).count(np.zeros(rows.table.n_rows, np.uint8), 1)[0]
+    n_patients = shares_of(rows).by_cell(np.zeros(rows.table.n_rows, np.uint8), 1)[0]
     return not ENOUGH_IN_CELLS.is_enough(n_patients, own_min_cell(rows))
 
 
@@ -78,7 +78,7 @@ def moved_crossings(rows: SiteRows, grid: Grid) -> tuple[list[np.ndarray], list[
     counts = crossings_of(rows, grid, protects_held_back(rows))
     if is_too_small(rows):
         return counts, [np.zeros(len(by_crossing), int) for by_crossing in counts]
-    is_filled = counts[0].any(axis=0)  # A fold may hold back nobody here.
+    is_filled = counts[0].sum(axis=0) > 0  # A fold may hold back nobody here.
     is_filled[0] = True
     tables = tables_of(grid, [by_crossing[:, is_filled] for by_crossing in counts])
     merged = NO_CROSSING_BY_MARGINS.cells_of(tables, min_cell, min_cell)
@@ -134,7 +134,7 @@ def slots_of(rows: SiteRows, feature: Feature, column: Column) -> np.ndarray:
     min_cell = own_min_cell(rows)
     if min_cell == 1:
         return slots
-    patients = shares_of(rows).count(slots + 1, feature.width + 1)[1:]
+    patients = shares_of(rows).by_cell(slots + 1, feature.width + 1)[1:]
     counted_as = LUMPED_VALUES.of_a_category(patients, min_cell)
     return np.append(counted_as, counted_as[patients.argmax()])[slots]
 
@@ -144,11 +144,11 @@ def lumps_of(rows: SiteRows, feature: Feature, column: Column) -> NumberLumps:
         shares = shares_of(rows)
         values = numbers_of(column)
         is_gap = np.isnan(values)
-        gaps = float(shares.count(is_gap.view(np.uint8), 2)[1])
+        gaps = float(shares.by_cell(is_gap.view(np.uint8), 2)[1])
         if len(shares.by_row):
             present = np.flatnonzero(~is_gap & (shares.by_row > 0))
             distinct, index_of_row = np.unique(values[present], return_inverse=True)
-            patients = shares.take(present).count(index_of_row, len(distinct))
+            patients = shares.take(present).by_cell(index_of_row, len(distinct))
         else:
             distinct, patients = np.unique(values[~is_gap], return_counts=True)
         return LUMPED_VALUES.of_a_number(distinct.astype(float), patients.astype(float), gaps, own_min_cell(rows))
@@ -175,7 +175,7 @@ def patients_by_part(rows: SiteRows, grid: Grid, codes: np.ndarray) -> list[np.n
     n_parts = rows.split.part_count
     counts = []
     for cuts, line in zip(grid.columns, codes, strict=True):
-        by_part = shares.count(rows.parts * cuts.n_cells + line, n_parts * cuts.n_cells)
+        by_part = shares.by_cell(rows.parts * cuts.n_cells + line, n_parts * cuts.n_cells)
         counts.append(by_part.reshape(n_parts, cuts.n_cells).T)
     return counts
 

@@ -42,7 +42,7 @@ class Shares(NamedTuple):
     def take(self, row_indices: np.ndarray) -> "Shares":
         return self._replace(by_row=self.by_row[row_indices]) if len(self.by_row) else self
 
-    def count(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
+    def by_cell(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
         """Return the patients in each cell, given each row's."""
         return np.bincount(cells, self.by_row if len(self.by_row) else None, n_cells) / self.whole
 

@@ -53,7 +53,7 @@ def count_values(request: CountValues, rows: Rows) -> ValueCounts:
 def _count_column(rows: Rows, feature: Feature, column: Column, edges: np.ndarray) -> tuple[np.ndarray, float]:
     shares = counting.shares_of(rows)
     if feature.levels is not None:
-        counts = shares.count(codes.slots_of(rows, feature, column) + 1, feature.width + 1)
+        counts = shares.by_cell(codes.slots_of(rows, feature, column) + 1, feature.width + 1)
         return counts[1:], 0.0
     if codes.own_min_cell(rows) == 1:
         return counting.count_values(codes.numbers_of(column), shares, edges, feature)
