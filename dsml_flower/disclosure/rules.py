@@ -3,6 +3,7 @@
 from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES
 from dsml_flower.disclosure.common_values import COMMON_VALUES_ONLY
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
+from dsml_flower.disclosure.crossings import NO_CROSSING_BY_MARGINS
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS
 from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT
 from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
@@ -17,6 +18,9 @@ from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET
 from dsml_flower.disclosure.lone_groups import NO_LONE_GROUPS
+from dsml_flower.disclosure.lumps import LUMPED_VALUES
+from dsml_flower.disclosure.model_cells import ENOUGH_IN_CELLS
+from dsml_flower.disclosure.near_copies import NO_NEAR_COPIES
 from dsml_flower.disclosure.observed_risks import ROUNDED_RISKS
 from dsml_flower.disclosure.one_apart import NOT_ONE_APART
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
@@ -84,6 +88,10 @@ RULES: tuple[Rule, ...] = (
     HIDDEN_GAPS,
     ONE_SUM_FOR_EACH_STEP,
     COMMON_VALUES_ONLY,
+    ENOUGH_IN_CELLS,
+    NO_NEAR_COPIES,
+    NO_CROSSING_BY_MARGINS,
+    LUMPED_VALUES,
     NARROW_HESSIAN,
     NO_DOMINANT_ROW,
     NO_DOMINANT_PATIENT,
