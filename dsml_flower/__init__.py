@@ -7,7 +7,8 @@ from dsml_flower.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .api.comparison import compare
-    from .api.estimator import FederatedClassifier
+    from .api.estimators.classifier import FederatedClassifier
+    from .api.estimators.regressor import FederatedRegressor
     from .api.plans import run_plan
     from .api.studies import describe, evaluate, run_study, simulate
     from .engines.supernodes.server_app import server_app_for
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FederatedClassifier",
+    "FederatedRegressor",
     "InputError",
     "RunError",
     "compare",
@@ -29,7 +31,8 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
-        "FederatedClassifier": ".api.estimator",
+        "FederatedClassifier": ".api.estimators.classifier",
+        "FederatedRegressor": ".api.estimators.regressor",
         "compare": ".api.comparison",
         "describe": ".api.studies",
         "evaluate": ".api.studies",

@@ -1,1 +1,1 @@
-"""The functions and the estimator that Python users call."""
+"""The functions and the estimators that Python users call."""

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -14,17 +16,16 @@ from dsml_flower.analyses.fit.run import Run
 from dsml_flower.analyses.validate.analysis import Evaluating
 from dsml_flower.analyses.validate.results import Evaluated
 from dsml_flower.analyses.validate.settings import evaluation_settings
+from dsml_flower.api.arguments import is_strategy_object, strategy_and_data
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.engines.grid.route import DIRECT, Route
 from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.flower_adapters.in_a_study import as_method, innermost, route_of, with_result
-from dsml_flower.methods.base import Method
 from dsml_flower.models.model import Model, load_model
 from dsml_flower.study.analysis import Analysis
 from dsml_flower.study.keywords import require_among, study_of, study_with
 from dsml_flower.study.results import Results
-from dsml_flower.study.setting_list import names_in
-from dsml_flower.study.settings import DESCRIBE, EVALUATE, settings_of_models
+from dsml_flower.study.settings import DESCRIBE, EVALUATE, Study, settings_of_models
 from dsml_flower.study.study_file import with_paths_from
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import flower_lines
@@ -37,51 +38,53 @@ if TYPE_CHECKING:
 _GROUPS_ON_A_GRID = ("columns", "prediction", "validation", "sites")
 _GROUPS_IN_A_SIMULATION = ("columns", "format", "prediction", "validation", "simulation", "sites", "description")
 
+_Runner = Callable[[Fitting, Route], Results]
+
 
 def run_study(grid: "Grid", strategy: Any = None, *, label: str | None = None, **settings: Any) -> Run:
     """In a ServerApp whose clients have our handlers: agree the columns, run `strategy`, and deliver the model.
 
-    `settings` are the keys of a study.toml that concern columns (`drop`, `positive`, ...), validation (`holdout`,
-    `cv`) and waiting (`expected_sites`, `min_sites`, `wait`, `timeout`). `label` is not needed for `(X, y)`.
-    Without a strategy, the model is the one that `dsml-flower fit` would choose.
+    `strategy` is as for `simulate`. `settings` are the keys of a study.toml that concern columns (`drop`, `positive`,
+    ...), validation (`holdout`, `cv`) and waiting (`expected_sites`, `min_sites`, `wait`, `timeout`). `label` is not
+    needed for `(X, y)`.
     """
+    if isinstance(grid, str) or is_strategy_object(grid):
+        raise InputError("run_study takes the ServerApp's grid first, and then the strategy.")
 
-    def fit(chosen: Any, keywords: dict[str, Any]) -> Run:
-        study = study_of(innermost(chosen), keywords, _GROUPS_ON_A_GRID)
-        run = run_on_grid(route_of(chosen).wrap(grid), Fitting(study, as_method(chosen)))
-        return with_result(cast(Run, run), chosen)
+    def run(fitting: Fitting, route: Route) -> Results:
+        return run_on_grid(route.wrap(grid), fitting)
 
-    return _with_a_strategy(strategy, {"label": label, **settings}, fit)
+    return _fit(strategy, {"label": label, **settings}, _GROUPS_ON_A_GRID, run)
 
 
 def simulate(
-    strategy: Any, data: Any = None, /, *, label: str | None = None, verbose: bool = False, **settings: Any
+    *arguments: Any,
+    strategy: Any = None,
+    data: Any = None,
+    label: str | None = None,
+    verbose: bool = False,
+    **settings: Any,
 ) -> Run:
-    """Run a study on this machine, through real Flower messages.
+    """Run a study on this machine, through real Flower messages: `simulate(strategy, data)`, or `simulate(data)`.
 
-    strategy: one of `dsml_flower.strategies`. `simulate(data, ...)` fits the model that `dsml-flower fit` would choose.
+    strategy: a name, such as "newton", or an object of `dsml_flower.strategies`. By default, it is the one that
+        `dsml-flower fit` would choose.
     data: each site's rows by its name, as a file's path, a data frame or `(X, y)`; or a list of these; or one of
         them, with `sites=` or `site_column=` to split it.
-    settings: the keys of a study.toml, other than the strategy's own. `test` may also be a table, and `policy` a
-        `Policy`. Without a policy, simulated sites allow everything.
+    settings: the keys of a study.toml. An object holds its own, such as `C`. `test` may also be a table, and `policy`
+        a `Policy`. Without a policy, simulated sites allow everything.
     verbose: show Flower's log lines.
     """
-    if data is None:
-        if strategy is None or isinstance(strategy, Method | type) or hasattr(strategy, "configure_train"):
-            raise InputError("simulate needs the sites' data, after the strategy or in its place.")
-        data = strategy
-        strategy = None
+    strategy, data = strategy_and_data("simulate", arguments, strategy, data)
 
-    def fit(chosen: Any, keywords: dict[str, Any]) -> Run:
-        study = study_of(innermost(chosen), without_objects(keywords), _GROUPS_IN_A_SIMULATION)
-        is_validated = keywords.get("cv") is not None or keywords.get("holdout") is not None
-        if keywords.get("test") is not None and not is_validated:
+    def run(fitting: Fitting, route: Route) -> Results:
+        is_validated = settings.get("cv") is not None or settings.get("holdout") is not None
+        if settings.get("test") is not None and not is_validated:
             # A list of settings has brought cross-validation with it, only for want of any other validation.
-            study = study.without("cv")
-        run = _simulate(Fitting(study, as_method(chosen)), data, keywords, verbose, route_of(chosen))
-        return with_result(cast(Run, run), chosen)
+            fitting = replace(fitting, study=fitting.study.without("cv"))
+        return _simulate(fitting, data, settings, verbose, route)
 
-    return _with_a_strategy(strategy, {**settings, "label": label}, fit)
+    return _fit(strategy, without_objects({**settings, "label": label}), _GROUPS_IN_A_SIMULATION, run)
 
 
 def describe(data: Any, /, *, by: str | None = None, verbose: bool = False, **settings: Any) -> Characteristics:
@@ -119,14 +122,30 @@ def evaluate(model: Model | str | PathLike[str], data: Any, /, *, verbose: bool 
     return cast(Evaluated, _simulate(Evaluating.of_model(study, model), sources, settings, verbose))
 
 
-def _with_a_strategy(strategy: Any, keywords: dict[str, Any], fit: Callable[[Any, dict[str, Any]], Run]) -> Run:
-    """Fit with the strategy that was given, or else with the one that suits the settings and the label."""
-    if strategy is not None:
-        return fit(strategy, keywords)
-    of_the_model = study_with({name: keywords.get(name) for name in names_in("columns", "prediction")})
-    return run_as_the_label_suits(
-        of_the_model, lambda study: fit(study.make_method(), {**keywords, "family": study.family})
-    )
+def _fit(strategy: Any, keywords: dict[str, Any], groups: tuple[str, ...], run: _Runner) -> Run:
+    """Fit with a strategy's object, or as the command does with its name or none. `groups` has the allowed settings."""
+    if isinstance(strategy, list | tuple):
+        raise InputError("A study has one strategy. To try several, use compare.")
+    if strategy is None or isinstance(strategy, str):
+        require_among(keywords, (*groups, "method"))
+        study = study_with(keywords | {"strategy": strategy})
+        return run_as_the_label_suits(study, partial(_fit_by_name, run))
+    study = study_of(innermost(strategy), keywords, groups)
+    return run_as_the_label_suits(study, partial(_fit_with_object, strategy, run))
+
+
+def _fit_by_name(run: _Runner, study: Study) -> Run:
+    fitting = Fitting.of(study)
+    for name, reason in study.ignored_by(study.strategy_name).items():
+        raise InputError(f"⟦{name}⟧ would have no effect: {reason}")
+    return with_result(cast(Run, run(fitting, DIRECT)), fitting.method)
+
+
+def _fit_with_object(strategy: Any, run: _Runner, study: Study) -> Run:
+    method = innermost(strategy)
+    method.require_suited(study.column_options())  # The label may have given the study another family.
+    fitting = Fitting(study, as_method(strategy))
+    return with_result(cast(Run, run(fitting, route_of(strategy))), strategy)
 
 
 def without_objects(keywords: Mapping[str, Any]) -> dict[str, Any]:

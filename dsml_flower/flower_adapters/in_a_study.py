@@ -31,7 +31,9 @@ def innermost(strategy: Any) -> Method:
         if isinstance(strategy, type):
             raise InputError(f"A study needs a strategy, not its class. Write {strategy.__name__}().")
         if not hasattr(strategy, "strategy"):
-            raise InputError(f"A study needs a strategy from dsml_flower.strategies, such as DSVM(), not {strategy!r}.")
+            raise InputError(
+                f"A study needs a strategy's name, or an object of dsml_flower.strategies, not {strategy!r}."
+            )
         strategy = strategy.strategy
     return strategy
 

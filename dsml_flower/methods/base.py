@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import product
 from numbers import Real
@@ -211,7 +211,7 @@ class Method:
 class StandardMethod(Method):
     """One of the package's methods. It can hold its study's settings for prediction."""
 
-    class_weight: str | None = None
+    class_weight: Mapping[Any, float] | str | None = None
     scaling: str | None = None
     probability: bool | None = None
     threshold: float | str | None = None

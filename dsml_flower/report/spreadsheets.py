@@ -8,7 +8,7 @@ from typing import Any
 
 from dsml_flower.report.comparison import Comparison, Costs, Failed
 from dsml_flower.report.contents import Report
-from dsml_flower.report.scores import Measured, Scores
+from dsml_flower.report.scores import Estimate, Measured, Scores
 from dsml_flower.support.setting_names import spelled
 
 _TWO_STAGE_COLUMNS = {  # the ending of each column's name, and the key of report.json that it holds
@@ -42,35 +42,37 @@ def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def validation_rows(report: Report) -> list[list[Any]]:
-    """Return a header, a row for each site and one for all, with each measure that is known anywhere.
+    """Return a header, a row for each site, one for all and one for a test file, with each measure that is known.
 
-    The last row also has the two-stage summaries, in columns of their own.
+    The row for all sites also has the two-stage summaries, in columns of their own.
     """
-    assert report.validation is not None
-    sites = [site for site in report.validation.sites if site.scores]
+    validation = report.validation
+    sites = [site for site in validation.sites if site.scores] if validation else []
     scored: list[Measured] = [site.scores for site in sites if site.scores]
-    scored.append(report.validation.scores)
+    scored += report.scored.values()
 
     columns: dict[str, list[Any]] = {
-        "site": [*(site.name for site in sites), "all sites"],
+        "site": [*(site.name for site in sites), *report.scored],
         "rows": [scores.rows for scores in scored],
     }
-    for name in report.validation.scores.figures:
+    for name in scored[-1].figures:
         columns |= _columns_of_measure(name, scored)
     partly_withheld = [int(isinstance(scores, Scores) and scores.partly_withheld) for scores in scored]
     if any(partly_withheld):
         columns["partly_withheld"] = partly_withheld
-    for name, summary in report.validation.two_stage.items():
+    two_stage = validation.two_stage if validation else {}
+    for name, summary in two_stage.items():
         stored = summary.as_stored()
         for ending, key in _TWO_STAGE_COLUMNS.items():
             if stored[key] is not None:
-                columns[name + ending] = [*(None for _ in sites), stored[key]]
+                columns[name + ending] = [None] * len(scored)
+                columns[name + ending][len(sites)] = stored[key]
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
 def _columns_of_measure(name: str, scored: list[Measured]) -> dict[str, list[Any]]:
     """Return the columns of a measure's value, interval and bounds that are not empty."""
-    stored = [scores.figures[name].as_stored(name) for scores in scored]
+    stored = [scores.figures.get(name, Estimate()).as_stored(name) for scores in scored]
     # A measure that is known only as bounds keeps its own column, though that is empty.
     is_known = any(scores.of(name) is not None for scores in scored)
     columns = {}

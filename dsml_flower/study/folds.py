@@ -15,8 +15,9 @@ from dsml_flower.protocol.total_messages import SumWeights
 from dsml_flower.study.jobs import in_fold
 from dsml_flower.study.rare_lines import Thin, ask_for_thin_lines, for_validation
 from dsml_flower.study.state import HeldKey, StudyState, held_of
-from dsml_flower.study.weights import PARTLY_COUNTED, balanced
+from dsml_flower.study.weights import PARTLY_COUNTED, balanced, with_given_weights
 from dsml_flower.support.notices import Notice
+from dsml_flower.tables.class_weights import BALANCED
 from dsml_flower.tables.schema import Schema
 
 
@@ -57,8 +58,11 @@ def settle_folds(state: StudyState, as_specified: dict[HeldKey, Schema], thin: T
     if state.pool is not None and state.leverage is not None:
         state.leverage.settle(state.sites(), fold_schemas)
         state.pool.totals.leverage = state.leverage.doubts
-    if state.header.options.class_weight:
+    if state.header.options.class_weight == BALANCED:
         _balance_classes(state)
+    elif state.header.options.class_weight:
+        for key, schema in state.schemas.items():
+            state.schemas[key] = with_given_weights(schema, of_all_rows=key is None)
 
 
 def _balance_classes(state: StudyState) -> None:

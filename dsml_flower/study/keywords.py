@@ -14,6 +14,7 @@ from dsml_flower.study.settings import DESCRIBE, EVALUATE, Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.toml import settings_from
 from dsml_flower.support.text import nearest, quoted
+from dsml_flower.tables.class_weights import as_one_text
 from dsml_flower.tables.typing.declared_levels import as_entries
 
 if TYPE_CHECKING:
@@ -22,9 +23,7 @@ if TYPE_CHECKING:
 
 def study_from_settings(settings: Mapping[str, Any], place: Path | str) -> Study:
     """Check each key and the type of its value, and return the study. An error names the `place` of the settings."""
-    settings = dict(settings)
-    if isinstance(settings.get("levels"), Mapping):
-        settings["levels"] = as_entries(settings["levels"])
+    settings = {key: _in_its_notation(key, value) for key, value in settings.items()}
     _require_method_of_unknown_keys(settings, place)
     checked = settings_from(_all_keys(), settings, place)
     try:
@@ -35,9 +34,19 @@ def study_from_settings(settings: Mapping[str, Any], place: Path | str) -> Study
 
 def checked_value(key: str, value: Any, place: str) -> Any:
     """Check the type of one key's value, whatever other settings it may need. Return it as a study holds it."""
-    if key == "levels" and isinstance(value, Mapping):
-        value = list(as_entries(value))
-    return getattr(settings_from(_all_keys(), {key: value}, place), key.replace("-", "_"))
+    checked = settings_from(_all_keys(), {key: _in_its_notation(key, value)}, place)
+    return getattr(checked, key.replace("-", "_"))
+
+
+def _in_its_notation(key: str, value: Any) -> Any:
+    """Return a mapping of levels or of class weights as its flag has it, and any other value as it is."""
+    if not isinstance(value, Mapping):
+        return value
+    if key == "levels":
+        return as_entries(value)
+    if key.replace("-", "_") == "class_weight":
+        return as_one_text(value)
+    return value
 
 
 def _require_method_of_unknown_keys(settings: Mapping[str, Any], place: Path | str) -> None:
@@ -71,10 +80,8 @@ def study_with(keywords: Mapping[str, Any]) -> Study:
             from dsml_flower.study.earlier_result import earlier_rows
 
             settings[name] = earlier_rows(value).to_settings()
-        elif name == "levels" and isinstance(value, Mapping):
-            settings[name] = list(as_entries(value))
         else:
-            settings[name] = as_in_a_file(value)
+            settings[name] = as_in_a_file(_in_its_notation(name, value))
     return study_from_settings(settings, "The settings")
 
 

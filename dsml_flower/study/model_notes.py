@@ -13,9 +13,15 @@ from dsml_flower.study.settings import Study
 from dsml_flower.study.taking_part import gaps_of
 from dsml_flower.support.notices import Notice, as_notices
 from dsml_flower.support.text import counted, quoted
+from dsml_flower.tables.class_weights import BALANCED
 
 _FAR_COMMONER = 2  # times as many rows as the other class
 OWN_LEVEL = "the level '(missing)'"
+
+_UNDER_BALANCED_WEIGHTS = (
+    "With balanced weights, the probabilities are those of equally common classes, and too high for a rare one."
+)
+_UNDER_GIVEN_WEIGHTS = "With class weights, the probabilities are too high for a class that is weighted up."
 
 
 def notes_on_missing_values(
@@ -103,12 +109,8 @@ def notes_on_prediction_settings(report: Report, study: Study, model: Model) -> 
                 Notice.general("⟦probability=True⟧ had no effect: a logistic model has probabilities already.")
             )
         if study.class_weight and model._predictor.adjustment.sigmoids is None:
-            notes.append(
-                Notice.general(
-                    "With balanced weights, the probabilities are those of equally common classes, and too high for a "
-                    "rare one. ⟦probability=True⟧ would recalibrate them."
-                )
-            )
+            fact = _UNDER_BALANCED_WEIGHTS if study.class_weight == BALANCED else _UNDER_GIVEN_WEIGHTS
+            notes.append(Notice.general(f"{fact} ⟦probability=True⟧ would recalibrate them."))
     notes += _on_the_ends_of_the_penalties(report.tuning)
     if study.metric and not study.tunes and not study.holds_trials:
         notes.append(Notice.general("⟦metric⟧ had no effect: no setting has a list to choose from."))

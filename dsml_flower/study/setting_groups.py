@@ -14,6 +14,7 @@ from dsml_flower.support.declared_settings import declared_settings, setting
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, nearest, quoted
+from dsml_flower.tables.class_weights import given_weights
 from dsml_flower.tables.formula.parsing import parse_formulas
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.rows.earlier_rows import EarlierRows
@@ -197,7 +198,9 @@ class StrategySetting:
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionSettings:
-    class_weight: str | None = setting(None, "balanced", "Weight each class by its pooled rarity.")
+    class_weight: str | None = setting(
+        None, "balanced|CLASS=W,...", "Weight each class by its pooled rarity, or as given."
+    )
     scaling: str | None = setting(None, "HOW", "standard (default), or none: numbers stay as they are.", varies=True)
     probability: bool = setting(False, "", "Give an SVM, or a fit with class weights, probabilities.", varies=True)
     threshold: float | str | None = setting(
@@ -206,8 +209,7 @@ class PredictionSettings:
     metric: str | None = setting(None, "NAME", "What chooses among lists of settings, such as auc.", varies=True)
 
     def _check_prediction(self) -> None:
-        if self.class_weight not in (None, "balanced"):
-            raise InputError("⟦class_weight⟧ takes balanced. For weights of your own, use ⟦weights⟧.")
+        given_weights(self.class_weight)
         if self.scaling not in (None, "standard", "none"):
             raise InputError("⟦scaling⟧ takes standard or none.")
 

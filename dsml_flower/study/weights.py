@@ -9,6 +9,7 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.total_messages import SumWeightedMoments, WeightedMoments
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed
+from dsml_flower.tables.class_weights import weights_by_class
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes
@@ -34,6 +35,13 @@ def balanced(schema: Schema, class_sizes: dict[str, float]) -> Schema:
     # This is scikit-learn's "balanced": n_rows / (n_classes * rows of the class).
     weights = np.divide(sizes.sum() / n_present, sizes, out=np.ones(len(sizes)), where=sizes > 0)
     return replace(schema, outcome=replace(schema.outcome, weights=tuple(weights.tolist())))
+
+
+def with_given_weights(schema: Schema, *, of_all_rows: bool) -> Schema:
+    """Return the schema with the class weights that the study lists."""
+    assert isinstance(schema.outcome, Classes)
+    weights = weights_by_class(schema.options, schema.outcome.names, of_all_rows=of_all_rows)
+    return replace(schema, outcome=replace(schema.outcome, weights=weights))
 
 
 def scaling_needs_weights(needs: Needs, options: ColumnOptions) -> bool:

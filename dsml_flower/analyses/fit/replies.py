@@ -10,6 +10,7 @@ from dsml_flower.protocol.turn_messages import Rest, Turn
 from dsml_flower.study.replies import replies_for_agreeing, replies_for_scoring
 from dsml_flower.study.settings import Study
 from dsml_flower.study.weights import scaling_needs_weights
+from dsml_flower.tables.class_weights import BALANCED
 
 
 def replies_of_a_fit(study: Study, needs: Needs, masked: bool) -> list[type[Reply]]:
@@ -55,6 +56,6 @@ def _for_training(study: Study, needs: Needs, masked: bool) -> list[type[Reply]]
         replies += needs.replies_by_options(study.column_options())
     if scaling_needs_weights(needs, study.column_options()):
         replies.append(WeightedMoments)
-    if study.class_weight and study.weights:
+    if study.class_weight == BALANCED and study.weights:
         replies.append(ClassWeights)
     return replies

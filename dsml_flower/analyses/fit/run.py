@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 from dsml_flower.models.model import Model
 from dsml_flower.models.storage import to_model_file
 from dsml_flower.report.register import files_saved_with
+from dsml_flower.study.frames import coefficients_frame, validation_frame
 from dsml_flower.study.results import Results, earlier_report
 from dsml_flower.study.study_file import signed, to_toml
 from dsml_flower.support.files import write_atomically
 
 if TYPE_CHECKING:
+    import pandas as pd
     from flwr.serverapp.strategy import Result
 
 
@@ -22,6 +24,16 @@ class Run(Results):
 
     model: Model
     result: "Result | None"  # The Python functions fill it in. A command has no use for it.
+
+    @property
+    def coefficients(self) -> "pd.DataFrame":
+        """A regression's estimates, with a row for each term."""
+        return coefficients_frame(self.report)
+
+    @property
+    def validation(self) -> "pd.DataFrame":
+        """The measures on rows that the model was not trained on: by site, over all sites, and on any test file."""
+        return validation_frame(self._contents)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Replace model.npz, report.json, report.html, study.toml and the sections' files: all of them, or none."""

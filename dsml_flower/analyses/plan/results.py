@@ -12,9 +12,11 @@ from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.report import headlines
 from dsml_flower.report.contents import Report
 from dsml_flower.report.json_view import as_json
+from dsml_flower.study.frames import by_analysis, coefficients_frame, validation_frame
 from dsml_flower.support.text import counted, listed
 
 if TYPE_CHECKING:
+    import pandas as pd
     from rich.console import RenderableType
 
 
@@ -35,6 +37,18 @@ class PlanResults:
     @property
     def reports(self) -> dict[str, dict[str, Any]]:
         return {entry.name: as_json(report) for entry, report in self._finished()}
+
+    @property
+    def coefficients(self) -> "pd.DataFrame":
+        """The estimates of all its regressions, by analysis and term."""
+        frames = {name: coefficients_frame(report) for name, report in self.reports.items() if "coefficients" in report}
+        return by_analysis(frames, "a table of coefficients")
+
+    @property
+    def validation(self) -> "pd.DataFrame":
+        """The measures of all its validated models and its evaluations, by analysis and site."""
+        frames = {entry.name: validation_frame(report) for entry, report in self._finished() if report.scored}
+        return by_analysis(frames, "scores")
 
     def _finished(self) -> list[tuple[Entry, Report]]:
         return [(entry, self._reports[entry.name]) for entry in self._entries if entry.name in self._reports]

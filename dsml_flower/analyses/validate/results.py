@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dsml_flower.report.spreadsheets import csv_bytes, validation_rows
+from dsml_flower.study.frames import validation_frame
 from dsml_flower.study.results import Results, earlier_report
 from dsml_flower.study.study_file import to_toml
 from dsml_flower.support.files import write_atomically
@@ -14,14 +15,13 @@ if TYPE_CHECKING:
 
 
 class Evaluated(Results):
-    """`table` has each measure by site and overall, and `report` is the contents of report.json."""
+    """`validation`, or `table`, has each measure by site and overall. `report` is the contents of report.json."""
 
     @property
-    def table(self) -> "pd.DataFrame":
-        import pandas as pd
+    def validation(self) -> "pd.DataFrame":
+        return validation_frame(self._contents)
 
-        header, *rows = validation_rows(self._contents)
-        return pd.DataFrame(rows, columns=header).set_index("site").astype(float)
+    table = validation
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write validation.csv, report.json and report.html. Beside another report, all three are validation.*."""

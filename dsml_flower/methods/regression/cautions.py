@@ -16,6 +16,7 @@ from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, quoted
+from dsml_flower.tables.class_weights import BALANCED
 from dsml_flower.tables.feature import Feature
 
 # A sandwich comes out too small with fewer patients or rows than these.
@@ -25,7 +26,6 @@ _FEW_ROWS = 100
 _FEW_ROWS_FOR_A_PARAMETER = 5
 _MANY_COPIES = 5  # a mean frequency weight from which the weights may be a survey's
 _ROWS_FOR_A_CELL = 10  # in a table of counts whose outcome is a number
-_WEIGHTED_CLASSES = Notice.general("The classes were weighted, so the intercept is that of equally common classes.")
 
 
 def notes(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[Notice]:
@@ -61,7 +61,7 @@ def notes(solution: Solution, settings: FitSettings, se: str | None, patients: i
             )
         )
     if options.class_weight is not None:
-        yield _WEIGHTED_CLASSES
+        yield _note_on_class_weights(options.class_weight)
         if se == "model":
             yield Notice.general(
                 "⟦se=model⟧ takes the classes' weights for copies, so the standard errors are far too small."
@@ -121,9 +121,14 @@ def without_errors(solution: Solution, settings: FitSettings) -> Iterator[Notice
     if options.weights is not None:
         yield _note_on_weights(options.weights, solution, replace(settings, robust=False), None)
     if options.class_weight is not None:
-        yield _WEIGHTED_CLASSES
+        yield _note_on_class_weights(options.class_weight)
     if settings.C is not None:
         yield Notice.general(f"The fit is penalised (C = {settings.C:g}), so the estimates are shrunk.")
+
+
+def _note_on_class_weights(setting: str) -> Notice:
+    mix = "equally common classes" if setting == BALANCED else "the weighted mix of classes"
+    return Notice.general(f"The classes were weighted, so the intercept is that of {mix}.")
 
 
 def _note_on_weights(column: str, solution: Solution, settings: FitSettings, se: str | None) -> Notice:

@@ -11,6 +11,7 @@ from dsml_flower.site.approvals.scope import EACH_SITE_IN_TURN
 from dsml_flower.site.approvals.store import DAYS
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.text import printable, quoted, quoted_phrase
+from dsml_flower.tables.class_weights import BALANCED
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.rows.earlier_rows import describe_cohort
 
@@ -95,6 +96,8 @@ def settings_in_words(settings: dict[str, Any]) -> Iterator[str]:
     for name, value in settings.items():
         if name == "cohort":
             yield describe_cohort(value)
+        elif name == "class_weight" and value != BALANCED:
+            yield f"the outcomes weighted as {quoted_in_full(as_texts(value))}"
         elif name not in OUTCOME_SETTINGS:
             values = str(value) if name == "impute" else quoted_in_full(as_texts(value))
             yield _SETTINGS[name].format(values) if name in _SETTINGS else f"{quoted(name)} set to {values}"

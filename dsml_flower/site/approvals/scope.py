@@ -16,8 +16,10 @@ from dsml_flower.site.approvals.reply_names import name_of, replies_named
 from dsml_flower.site.site import Call
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.serialisation.json import to_json
+from dsml_flower.tables.class_weights import BALANCED, weights_by_class
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import OWN_OPTIONS, ColumnOptions
+from dsml_flower.tables.schema import Schema
 
 EACH_SITE_IN_TURN = "cv=sites"  # among a scope's own results: the fits without each site differ by that site's sums
 # These come with any model or its validation. Every other result of a site alone has to be approved by name.
@@ -147,9 +149,18 @@ def check_schemas(header: Header, request: Request) -> None:
     for schema in filter(None, (of_the_study, *getattr(request, "schemas", ()))):
         options = header.options
         named = {column_key(name or "") for name in (options.label, options.formulas().outcome or options.label)}
-        weighted = bool(schema.outcome.weights) and options.class_weight is None
-        if schema.options != options or weighted or column_key(schema.outcome.column) not in named:
+        if schema.options != options or _has_other_weights(schema) or column_key(schema.outcome.column) not in named:
             raise NotApproved("the study changed after its first message.")
+
+
+def _has_other_weights(schema: Schema) -> bool:
+    """Return whether the classes have other weights than the study lists. Balanced ones follow from the totals."""
+    options = schema.options
+    if not schema.outcome.weights or options.class_weight == BALANCED:
+        return False
+    if options.class_weight is None:
+        return True
+    return schema.outcome.weights != weights_by_class(options, schema.outcome.names, of_all_rows=False)
 
 
 def with_the_settings_in_force(header: Header) -> Proposal:

@@ -27,6 +27,7 @@ from dsml_flower.report.calibration_at_times import CalibrationAtTimes
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import joined, setting
 from dsml_flower.report.section import Section
+from dsml_flower.tables import class_weights
 from dsml_flower.tables.formula.parsing import parse_formulas
 from dsml_flower.tables.formula.random_design import RANDOM_INTERCEPT
 from dsml_flower.tables.formula.structure import name_of
@@ -141,7 +142,7 @@ def _offset_and_weights(subject: Subject, kind_of_weights: str) -> Iterator[str]
     if settings.get("weights"):
         yield f"The values of {names.bare(settings['weights'])} served as {kind_of_weights}."
     if settings.get("class-weight"):
-        yield "Each class was weighted by the inverse of its frequency over all sites."
+        yield class_weights.as_a_sentence(settings["class-weight"])
 
 
 def _hazards(subject: Subject, family_name: str) -> Iterator[str]:

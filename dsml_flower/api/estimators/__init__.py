@@ -1,0 +1,1 @@
+"""A simulated study as a scikit-learn estimator."""

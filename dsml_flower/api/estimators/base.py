@@ -1,0 +1,106 @@
+"""What the classifier and the regressor share: checking X, and running the study."""
+
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+from dsml_flower.analyses.fit.run import Run
+from dsml_flower.api.estimators import rows
+from dsml_flower.api.studies import simulate
+from dsml_flower.models.model import Model
+from dsml_flower.report.convergence import Convergence
+from dsml_flower.support.log import silenced
+from dsml_flower.support.notices import as_notices
+from dsml_flower.tables.checks.findings import file_warnings
+from dsml_flower.tables.read.pairs import MISALIGNED, misaligned
+from dsml_flower.tables.table import Table
+
+_MAX_SEED = 2**31 - 1
+
+
+class FederatedEstimator(BaseEstimator):
+    """Fits by running a strategy over sites that are made from the rows."""
+
+    strategy: Any
+    sites: int
+    random_state: Any
+    run_: Run
+
+    @property
+    def _model(self) -> Model:
+        check_is_fitted(self, "run_")
+        return self.run_.model
+
+    def _validated(self, X: Any, reset: bool = False) -> Any:
+        """Return X as a dense array or a frame. Check its columns against the fit's, or with `reset` record them."""
+        X = X.toarray() if sparse.issparse(X) else X
+        if hasattr(X, "columns"):  # Text columns and missing values are the study's business.
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        min_rows = 2 if reset else 1
+        return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False, ensure_min_samples=min_rows)
+
+    def _training_rows(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        """Check X and y, and record the columns."""
+        vars(self).pop("run_", None)  # A fit that fails must not leave an earlier model beside the new columns.
+        if misaligned(X, y):  # scikit-learn goes by position.
+            warnings.warn(f"The rows were matched by position, but {MISALIGNED}", stacklevel=3)
+        X = self._validated(X, reset=True)
+        y = column_or_1d(y, warn=True)
+        check_consistent_length(X, y)
+        return X, y
+
+    def _run(
+        self,
+        strategy: Any,
+        table: Table,
+        sites: ArrayLike | int | None,
+        sample_weight: ArrayLike | None,
+        settings: dict[str, Any],
+    ) -> Run:
+        """Run the study in silence. Its warnings are in its report, and only a fit that has not settled raises one."""
+        site_of_row = rows.checked_sites(self.sites if sites is None else sites, table.n_rows)
+        weights = rows.checked_weights(sample_weight, table.n_rows)
+        settings = settings | {"label": rows.LABEL, "complete_cases": False}
+        if weights is not None:
+            table = rows.with_weights(table, weights)
+            settings["weights"] = rows.WEIGHT
+        if self.random_state is not None:
+            settings["seed"] = self._seed()
+
+        strategy = clone(strategy, safe=False)
+        with silenced():
+            if isinstance(site_of_row, int):
+                run = simulate(strategy=strategy, data=table, sites=site_of_row, **settings)
+            else:
+                of_kept_rows = site_of_row if weights is None else site_of_row[weights > 0]
+                run = simulate(strategy=strategy, data=rows.split_by_site(table, of_kept_rows), **settings)
+                run._contents.warnings[:0] = as_notices(file_warnings(table.findings))  # No part of the table has them.
+
+        convergence = run._contents.section(Convergence)
+        if convergence is not None and not convergence.settled:
+            text = f"{run._contents.strategy} stopped before it settled. print(estimator.run_) says more."
+            warnings.warn(text, ConvergenceWarning, stacklevel=3)
+        return run
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(_MAX_SEED))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "run_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.input_tags.string = True
+        return tags
