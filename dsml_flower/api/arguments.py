@@ -1,6 +1,7 @@
 """Telling a call's strategy from its data. Either may come first, or by keyword, and the strategy may be left out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from os import PathLike
 from os.path import exists
 from typing import Any, NamedTuple
 
@@ -19,22 +20,25 @@ def is_strategy_object(value: Any) -> bool:
     return isinstance(value, Method | type) or hasattr(type(value), "configure_train")
 
 
+def _items_of(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _is_a_strategy(value: Any) -> bool:
-    """Return whether this is a strategy's name or object, or a list of them."""
-    if isinstance(value, list | tuple):
-        return any(map(_is_a_strategy, value))
-    if isinstance(value, str):
-        return value in all_strategies() and not exists(value)
-    return is_strategy_object(value)
+    """Return whether this is a strategy's name or object, or a list that holds one."""
+    names = [item for item in _items_of(value) if isinstance(item, str) and not exists(item)]
+    return any(name in all_strategies() for name in names) or any(map(is_strategy_object, _items_of(value)))
 
 
 def _may_be_a_strategy(value: Any) -> bool:
-    """Return whether this is a strategy or could be meant for one, as a misspelt name is."""
-    if isinstance(value, list | tuple):
-        return all(map(_may_be_a_strategy, value))
+    """Return whether this is no table and no file. A misspelt name, say, is left to be refused as a strategy."""
+    return not any(map(_is_a_table, _items_of(value)))
+
+
+def _is_a_table(value: Any) -> bool:
     if isinstance(value, str):
-        return value in all_strategies() or not (exists(value) or "." in value)
-    return value is None or is_strategy_object(value) or hasattr(type(value), "get_params")
+        return value not in all_strategies() and (exists(value) or "." in value)
+    return isinstance(value, PathLike | Mapping | list | tuple) or hasattr(value, "shape")
 
 
 def strategy_and_data(function: str, arguments: Sequence[Any], strategy: Any, data: Any) -> StrategyAndData:

@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 
 from dsml_flower.analyses.compare.baselines import Baseline, BaselineFit
-from dsml_flower.analyses.compare.choices import choices_of
 from dsml_flower.analyses.compare.settings import NOT_COMPARED, varied_settings
+from dsml_flower.analyses.compare.suitability import family_among
+from dsml_flower.api.arguments import is_strategy_object, strategy_and_data
 from dsml_flower.api.studies import without_objects
 from dsml_flower.engines.local.comparison import compare_study
 from dsml_flower.engines.local.local_sites import named_sources
 from dsml_flower.flower_adapters.fedavg import ROUNDS, fedavg
 from dsml_flower.flower_adapters.in_a_study import as_method
-from dsml_flower.methods.base import Fit, Method
+from dsml_flower.methods.base import Fit
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.comparison import Comparison, Costs
 from dsml_flower.report.spreadsheets import comparison_rows
@@ -40,36 +41,40 @@ class FlowersFedAvg(Baseline):
 
 
 def compare(
-    data: Any, /, *, label: str | None = None, seeds: int = 1, verbose: bool = False, **settings: Any
+    *arguments: Any,
+    strategy: Any = None,
+    data: Any = None,
+    label: str | None = None,
+    seeds: int = 1,
+    verbose: bool = False,
+    **settings: Any,
 ) -> pd.DataFrame:
-    """Set the strategies against each site alone, Flower's FedAvg, pooled training and always guessing one class.
+    """Set strategies against each site alone, pooled training and a guess: `compare(data)`, `compare(strategy, data)`.
 
     `data` and `settings` are as for `simulate`, with the strategies' own settings. `strategy`, `skew` and every setting
     that can be tuned, such as `C`, take lists. A strategy is a name, or an object with its own settings and lists.
     The result is comparison.csv, by method or by skew and method.
     """
+    settings["strategy"], data = strategy_and_data("compare", arguments, strategy, data)
     allowed = set(names_in(*_GROUPS)) - set(NOT_COMPARED)
     for name in sorted(settings):
         if name not in allowed:
             raise InputError(f"compare does not take {name}.{nearest(name, allowed)}")
     varied = {name: values_of(settings.pop(name)) for name in varied_settings() if settings.get(name) is not None}
-    varied["strategy"] = [_name_or_method(strategy) for strategy in varied.get("strategy", [])]
+    varied["strategy"] = [
+        as_method(given) if is_strategy_object(given) else given for given in varied.get("strategy", [])
+    ]
+    settings["family"] = family_among(varied["strategy"], settings.get("family"))
     of_the_study = without_objects(settings)
     objects = {name: value for name, value in settings.items() if name not in of_the_study}
     study = study_with(of_the_study | {"label": label})
 
     with flower_lines(logging.INFO if verbose else logging.ERROR):
         sources = named_sources(data)
-        report = compare_study(study, sources, choices_of(study, varied, seeds), FlowersFedAvg, **objects)
+        report = compare_study(study, sources, varied, seeds, FlowersFedAvg, **objects)
     for warning in for_owner(report.warnings):
         log.warning("%s", warning.text)
     return _as_frame(report)
-
-
-def _name_or_method(strategy: Any) -> Any:
-    """Return an object as the method that a study would train. Anything else is to be checked as a name."""
-    is_object = isinstance(strategy, Method | type) or hasattr(strategy, "configure_train")
-    return as_method(strategy) if is_object else strategy
 
 
 def _as_frame(report: Comparison) -> pd.DataFrame:

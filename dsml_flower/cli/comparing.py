@@ -30,18 +30,19 @@ def _list_flag(name: str, metavar: str, help: str) -> Any:
 @click.argument("files", nargs=-1, metavar="[NAME=]FILE...")
 @flags.study_option
 @click.option("--seeds", type=int, default=1, metavar="N", help="Repeat with N seeds, and give the mean and spread.")
-@_list_flag("strategy", "NAME,NAME", "The strategies to compare (default: all).")
+@_list_flag("strategy", "NAME,NAME", "The strategies to compare (default: all that suit the model, but auto).")
 @_list_flag("skew", "ALPHA,ALPHA", "With --sites: Dirichlet skews, or 'even'.")
 @flags.study_flags(FIT_FLAGS - {"strategy", "skew", "min_sites", "timeout", *NOT_COMPARED})
 @flags.verbose_option
 def compare(study_file: Path | None, seeds: int, verbose: bool, **given: Any) -> None:
-    """Set the strategies against each site alone, Flower's FedAvg and pooled training.
+    """Set the strategies against each site alone, Flower's FedAvg and pooled training, boosting included.
 
     Scores are on --test, or on held-back rows (by default a fifth of each site's).
 
     \b
     dsml-flower compare leeds.csv bern.csv oslo.csv --label disease --C 1,10 --metric auc --seeds 5 --out results
     dsml-flower compare all.csv --sites 4 --skew even,1,0.1 --label digit --out results
+    dsml-flower compare leeds.csv bern.csv --label died --family cox --time days --cv 5
     """
     varied = _take_the_varied(given)
     study = flags.study_from(study_file, given, any_strategy=True).having(engine="embedded", rounds=None)
@@ -50,16 +51,14 @@ def compare(study_file: Path | None, seeds: int, verbose: bool, **given: Any) ->
     if study.out:
         require_writable(Path(study.out))
 
-    from dsml_flower.analyses.compare.choices import choices_of
     from dsml_flower.api.comparison import FlowersFedAvg
     from dsml_flower.cli.progress import progress
     from dsml_flower.engines.local.comparison import compare_study
     from dsml_flower.engines.local.local_sites import named_sources
     from dsml_flower.report.terminal import comparison_summary, show
 
-    choices = choices_of(study, varied, seeds)
     with progress(verbose, warnings=False):
-        report = compare_study(study, named_sources(list(study.files)), choices, FlowersFedAvg)
+        report = compare_study(study, named_sources(list(study.files)), varied, seeds, FlowersFedAvg)
     show(comparison_summary(replace(report, warnings=for_owner(report.warnings)), verbose))
     if study.out:
         page_name = _save(report, Path(study.out))

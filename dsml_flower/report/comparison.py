@@ -8,10 +8,10 @@ from statistics import fmean, stdev
 from typing import Any, Literal, NamedTuple
 
 from dsml_flower.report.participation import Holding
-from dsml_flower.report.scores import Scores
+from dsml_flower.report.scores import Measured
 from dsml_flower.support.notices import Notice
 
-# A method is a federated strategy, a baseline on all sites' rows, one site's model alone, or the commonest class.
+# A method is a federated strategy, a baseline on all sites' rows, one site's model alone, or a plain guess.
 Kind = Literal["strategy", "baseline", "alone", "guess"]
 
 
@@ -29,12 +29,12 @@ class Contender(NamedTuple):
 
     name: str
     kind: Kind
-    by_seed: list[Scores]
+    by_seed: list[Measured]
     costs: Costs
     settings: dict[str, Any]
 
     @property
-    def scores(self) -> Scores:
+    def scores(self) -> Measured:
         """The scores of the first seed, which give the curves."""
         return self.by_seed[0]
 
@@ -80,7 +80,8 @@ class Comparison:
     """What comparison.json, its summary and its page are views of."""
 
     label: str
-    classes: list[str]
+    family: str
+    classes: list[str]  # Empty for an outcome without classes.
     method: str
     metric: str
     seeds: list[int]

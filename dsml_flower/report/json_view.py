@@ -175,7 +175,7 @@ def _of_contender(contender: Contender) -> Keys:
     """Give the first seed's scores. With several seeds, each measure is their mean, and has their spread."""
     scores = plain(contender.scores)
     for name in _NOT_IN_A_COMPARISON:
-        del scores[name]
+        scores.pop(name, None)
     if len(contender.by_seed) > 1:
         for name in contender.scores.figures:
             # An interval is of one seed, and does not belong to the mean.

@@ -218,18 +218,19 @@ def compared_curves(report: Comparison, split: Compared) -> list[Plot]:
 
 
 def against_skew(report: Comparison) -> list[Plot]:
-    """Return one chart for the kernel methods and one for the linear, from even mixing to the strongest skew."""
+    """Return one chart for the kernel methods and one for the others, from even mixing to the strongest skew."""
     if len(report.splits) < 2:
         return []
     splits = sorted(report.splits, key=lambda split: -(split.skew or math.inf))
     is_share = report.metric in formats.SHARES
-    points_by_chart: dict[str, dict[str, list[tuple[float, float]]]] = {"SVMs": {}, "Logistic regression": {}}
+    others = "Other methods" if report.classes else "All methods"
+    points_by_chart: dict[str, dict[str, list[tuple[float, float]]]] = {"SVMs": {}, others: {}}
     for position, split in enumerate(splits):
         for contender in _of_all_rows(split):
             value = contender.mean(report.metric)
             if value is not None:
                 has_a_kernel = "gamma" in contender.settings
-                chart = points_by_chart["SVMs" if has_a_kernel else "Logistic regression"]
+                chart = points_by_chart["SVMs" if has_a_kernel else others]
                 chart.setdefault(contender.name, []).append((position, 100 * value if is_share else value))
 
     ticks = [(float(position), comparison_words.skew_name(split.skew)) for position, split in enumerate(splits)]

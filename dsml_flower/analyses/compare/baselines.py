@@ -32,10 +32,10 @@ from dsml_flower.trainers.ovo import fit_pairwise
 
 # The strategies whose settings the baselines take.
 SVM = "ensemble-svm"
-LOGISTIC = "newton"
+REGRESSION = "newton"
 SGD = "one-shot-sgd"
 
-# Logistic fits get scikit-learn's default penalty, as the SVMs do: without one, many tables have no estimate.
+# Regressions get scikit-learn's default penalty, as the SVMs do: without one, many tables have no estimate.
 # A named strategy that would leave the setting unset gets it too, so that it fits the same model as the baselines.
 BASELINE_DEFAULTS = {"C": 1.0}
 
@@ -102,7 +102,7 @@ class PooledSVM(Baseline):
         X, y, weights = _pooled(self.at_hand.rows(sites))
         settings = self.own_model()
         machine = fit_pairwise(X, y, settings.kernel_for(sites.design), C=settings.C, weights=weights)
-        return BaselineFit(Pairwise(machine, sites.outcome.count), _costs_of_pooling(len(y)))
+        return BaselineFit(Pairwise(machine, sites.outcome.count), costs_of_pooling(len(y)))
 
 
 class PooledLogistic(Baseline):
@@ -112,7 +112,7 @@ class PooledLogistic(Baseline):
         require_narrow(sites.schema)
         X, y, weights = _pooled(self.at_hand.rows(sites))
         coef = fit_penalised(Matrix.of_array(X), y, sites.outcome.count, self.own_model().C, weights)
-        return BaselineFit(Logistic(for_every_class(coef)), _costs_of_pooling(len(y)))
+        return BaselineFit(Logistic(for_every_class(coef)), costs_of_pooling(len(y)))
 
 
 def _pooled(rows_by_site: Mapping[str, Rows]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -123,7 +123,7 @@ def _pooled(rows_by_site: Mapping[str, Rows]) -> tuple[np.ndarray, np.ndarray, n
     return X, y, weights
 
 
-def _costs_of_pooling(n_rows: int) -> Costs:
+def costs_of_pooling(n_rows: int) -> Costs:
     return Costs(trips=None, bytes_sent=None, rows_disclosed=n_rows, seconds=0)
 
 
@@ -168,14 +168,18 @@ class LoneSiteChooser(Chooser):
     def scorer(self, sites: Federation, models: Models) -> Scorer:
         return Scorer(sites, {self._site: models})
 
-    def _train(self, method: Method, on_trial: bool, sites: Federation) -> Fitted | RunError:
+    def model_of(self, method: Method, rows: Rows) -> Model:
+        """Return the model that the site trains on its own rows, with the method's settings."""
         settings = method.own_model()
         if isinstance(settings, LogisticSettings):
-            require_narrow(sites.schema)
+            require_narrow(rows.schema)
+        return Model(*train_alone(asdict(settings), rows))
+
+    def _train(self, method: Method, on_trial: bool, sites: Federation) -> Fitted | RunError:
         try:
-            schema, predictor = train_alone(asdict(settings), self._at_hand.rows(sites)[self._site])
+            model = self.model_of(method, self._at_hand.rows(sites)[self._site])
         except RunError as error:
             if on_trial:
                 return error
             raise
-        return Fitted(Model(schema, predictor), BaselineFit(predictor, NO_COSTS))
+        return Fitted(model, BaselineFit(model._predictor, NO_COSTS))

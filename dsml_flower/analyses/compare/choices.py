@@ -17,6 +17,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import nearest
 
 MAX_SEEDS = 100
+_ONLY_IF_NAMED = ("auto",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,15 +84,21 @@ def _checked_skews(study: Study, given: Sequence[Any]) -> list[Any]:
 
 
 def _usual_strategies(study: Study) -> list[str]:
-    """Return the package's strategies, and the installed ones that can fit the study's model."""
-    return [name for name in all_strategies() if name in STRATEGIES or _can_fit(name, study)]
+    """Return the strategies that can fit the study's model, but for one that only chooses among the others."""
+    return [name for name in all_strategies() if name not in _ONLY_IF_NAMED and _can_fit(name, study)]
 
 
 def _can_fit(strategy: str, study: Study) -> bool:
     """Return whether the strategy can be made from the study's settings, and suits its model."""
     try:
-        study.having(strategy=strategy).make_method().require_suited(study.column_options())
+        method = study.having(strategy=strategy).make_method()
     except (InputError, TypeError):  # The second comes of a setting that has no default and was not given.
+        if strategy in STRATEGIES:  # Ours need no setting, so a given one is wrong.
+            raise
+        return False
+    try:
+        method.require_suited(study.column_options())
+    except InputError:
         return False
     return True
 

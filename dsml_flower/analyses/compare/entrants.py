@@ -5,11 +5,13 @@ from dataclasses import MISSING, dataclass, replace
 from functools import partial
 from typing import Any
 
-from dsml_flower.analyses.compare import baselines
+from dsml_flower.analyses.compare import baselines, boosting
 from dsml_flower.analyses.compare.baselines import Baseline, EquivalentSetting, LoneSiteChooser, TablesAtHand
 from dsml_flower.analyses.compare.choices import Choices
+from dsml_flower.analyses.compare.regressions import LoneRegressionChooser, NoPredictors, PooledRegression
 from dsml_flower.analyses.compare.settings import NOT_COMPARED
 from dsml_flower.analyses.fit.choosing import Chooser
+from dsml_flower.families import Family, family_named
 from dsml_flower.methods.base import Candidate, Method
 from dsml_flower.methods.catalogue import entry_named, variants
 from dsml_flower.report.comparison import Kind
@@ -17,6 +19,7 @@ from dsml_flower.study.prediction_settings import OF_PROBABILITIES
 from dsml_flower.study.session import Session
 from dsml_flower.study.setting_list import tunable_names
 from dsml_flower.study.settings import Study
+from dsml_flower.tables.class_weights import as_one_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class Entrant:
     # One of those lists, if it was converted from another setting's, as SGD's penalties are from the values of C.
     equivalent: EquivalentSetting | None = None
     make_chooser: Callable[[Session, Method, Study], Chooser] = Chooser
+    is_boosting: bool = False  # Its method only has the columns agreed, and `boosting.boost` trains it.
 
     @property
     def is_federated(self) -> bool:
@@ -38,7 +42,7 @@ class Entrant:
 
     def reported_settings(self, candidate: Candidate, choices: Choices) -> dict[str, Any]:
         """Return the candidate's values of the settings that were searched, or that the pooled baselines can tune."""
-        shown = {*choices.searched(), *_tunable_in(baselines.SVM), *_tunable_in(baselines.LOGISTIC)}
+        shown = {*choices.searched(), *_tunable_in(baselines.SVM), *_tunable_in(baselines.REGRESSION)}
         values = candidate.method.settings() | candidate.settings
         if self.equivalent is not None:
             position = self.equivalent.values.index(values[self.equivalent.name])
@@ -62,15 +66,31 @@ class Lineup:
 
     def entrants(self, fedavg: type[Baseline], rows_by_class: Mapping[str, int]) -> list[Entrant]:
         """Return the strategies, and then the baselines. `fedavg` is handed in, since Flower's own loop trains it."""
+        strategies = _with_distinct_names(list(self._strategies()))
+        family = family_named(self.study.family)
+        if family.predicts_classes:
+            return strategies + self._baselines_for_classes(fedavg, rows_by_class)
+        return strategies + self._baselines_for(family)
+
+    def _baselines_for_classes(self, fedavg: type[Baseline], rows_by_class: Mapping[str, int]) -> list[Entrant]:
         return [
-            *_with_distinct_names(list(self._strategies())),
             self._baseline("Flower's FedAvg", baselines.SGD, fedavg),
             self._baseline("pooled SVM", baselines.SVM, baselines.PooledSVM),
-            self._baseline("pooled logistic", baselines.LOGISTIC, baselines.PooledLogistic),
-            *self._each_site_alone("SVM", baselines.SVM),
-            *self._each_site_alone("logistic", baselines.LOGISTIC),
-            self._guess(rows_by_class),
+            self._baseline("pooled logistic", baselines.REGRESSION, baselines.PooledLogistic),
+            self._boosting(),
+            *self._each_site_alone("SVM", baselines.SVM, LoneSiteChooser),
+            *self._each_site_alone("logistic", baselines.REGRESSION, LoneSiteChooser),
+            self._untuned("commonest class", "guess", partial(baselines.CommonestClass, rows_by_class=rows_by_class)),
         ]
+
+    def _baselines_for(self, family: Family) -> list[Entrant]:
+        """Return the baselines for an outcome without classes."""
+        entrants = [self._baseline(f"pooled {family.short_name}", baselines.REGRESSION, PooledRegression)]
+        if boosting.suits(family):
+            entrants.append(self._boosting())
+        entrants += self._each_site_alone(family.short_name, baselines.REGRESSION, LoneRegressionChooser)
+        entrants.append(self._untuned(f"overall {family.modelled}", "guess", NoPredictors))
+        return entrants
 
     def _strategies(self) -> Iterator[Entrant]:
         """Yield an entrant for each strategy object, and one for each variant of a strategy that was given by name."""
@@ -87,6 +107,8 @@ class Lineup:
     def _given_as_an_object(self, method: Method) -> Entrant:
         """Return an entrant that keeps the settings of the object, but has the seed of the comparison."""
         settings = {name: value for name, value in method.settings_for_the_study().items() if name not in NOT_COMPARED}
+        if isinstance(settings.get("class_weight"), Mapping):
+            settings["class_weight"] = as_one_text(settings["class_weight"])
         study = self.study.having(**settings).having(seed=self.study.seed)
         return Entrant(method.strategy_name(), "strategy", _resolved(study, method), method.with_seed(study.seed))
 
@@ -120,18 +142,21 @@ class Lineup:
         entrant = self._given_by_name(title, "baseline", self.study.having(strategy=strategy))
         return replace(entrant, method=baseline_class(inner=entrant.method, at_hand=self.at_hand))
 
-    def _each_site_alone(self, model_name: str, strategy: str) -> Iterator[Entrant]:
+    def _each_site_alone(self, model_name: str, strategy: str, chooser: type[LoneSiteChooser]) -> Iterator[Entrant]:
         """Yield an entrant for each site, which trains and tunes the strategy on that site's rows only."""
         for site in sorted(self.at_hand.tables):
             entrant = self._given_by_name(f"{site} alone, {model_name}", "alone", self.study.having(strategy=strategy))
-            yield replace(entrant, make_chooser=partial(LoneSiteChooser, site=site, at_hand=self.at_hand))
+            yield replace(entrant, make_chooser=partial(chooser, site=site, at_hand=self.at_hand))
 
-    def _guess(self, rows_by_class: Mapping[str, int]) -> Entrant:
-        """Return the entrant that always predicts the commonest class."""
-        study = self.study.having(strategy=baselines.LOGISTIC)
-        logistic = study.make_method()
-        method = baselines.CommonestClass(inner=logistic, at_hand=self.at_hand, rows_by_class=rows_by_class)
-        return Entrant("commonest class", "guess", _resolved(study, logistic), method)
+    def _boosting(self) -> Entrant:
+        return replace(self._untuned("pooled boosting", "baseline", Baseline), is_boosting=True)
+
+    def _untuned(self, title: str, kind: Kind, make_baseline: Callable[..., Baseline]) -> Entrant:
+        """Return an entrant that has no settings. Its columns are agreed as a regression's are."""
+        study = self.study.having(strategy=baselines.REGRESSION)
+        regression = study.make_method()
+        method = make_baseline(inner=regression, at_hand=self.at_hand)
+        return Entrant(title, kind, _resolved(study, regression), method)
 
 
 def _resolved(study: Study, method: Method) -> Study:

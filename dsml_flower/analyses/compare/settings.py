@@ -2,11 +2,11 @@
 
 from dsml_flower.study.setting_list import tunable_names
 
-_OF_OTHER_FAMILIES = ("family", "exposure", "time", "entry", "competing", "baseline", "times")
+_OF_RISKS_OVER_TIME = ("baseline", "times")
 _OF_INFERENCE = ("against", "effect", "se", "unadjusted", "by_site", "firth")
 _OF_DERIVED_ROWS = ("impute", "auxiliary", "propensity", "estimand")
 _OF_ONE_FIT = ("probability", "threshold", "audit", "engine", "rounds")
-NOT_COMPARED = (*_OF_OTHER_FAMILIES, *_OF_INFERENCE, *_OF_DERIVED_ROWS, *_OF_ONE_FIT)
+NOT_COMPARED = (*_OF_RISKS_OVER_TIME, *_OF_INFERENCE, *_OF_DERIVED_ROWS, *_OF_ONE_FIT)
 
 
 def varied_settings() -> list[str]:

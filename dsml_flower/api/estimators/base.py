@@ -49,7 +49,8 @@ class FederatedEstimator(BaseEstimator):
 
     def _training_rows(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         """Check X and y, and record the columns."""
-        vars(self).pop("run_", None)  # A fit that fails must not leave an earlier model beside the new columns.
+        if hasattr(self, "run_"):  # A fit that fails must not leave an earlier model beside the new columns.
+            del self.run_
         if misaligned(X, y):  # scikit-learn goes by position.
             warnings.warn(f"The rows were matched by position, but {MISALIGNED}", stacklevel=3)
         X = self._validated(X, reset=True)

@@ -4,13 +4,14 @@ The *skew* says how unlike the sites are when one table is dealt out to them at 
 a *contest* trains and scores every method on it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dsml_flower.analyses.compare.baselines import Baseline
-from dsml_flower.analyses.compare.choices import Choices
+from dsml_flower.analyses.compare.baselines import REGRESSION, SGD, SVM, Baseline
+from dsml_flower.analyses.compare.choices import Choices, choices_of
 from dsml_flower.analyses.compare.results import Departures, over_seeds
+from dsml_flower.analyses.compare.suitability import all_suit, require_comparable
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.engines.local.contest import Contest
 from dsml_flower.engines.local.external_table import ExternalRows, is_a_site, matched_in_test, read_test_rows
@@ -21,6 +22,7 @@ from dsml_flower.engines.local.simulate import policy_of
 from dsml_flower.evaluation.measures import RARE
 from dsml_flower.families import family_named
 from dsml_flower.methods.base import Method
+from dsml_flower.methods.catalogue import entry_named
 from dsml_flower.report.comparison import Compared, Comparison, Contender, Failed
 from dsml_flower.report.formats import measure_name
 from dsml_flower.report.participation import Holding
@@ -59,33 +61,47 @@ class _Deal(NamedTuple):
 def compare_study(
     study: Study,
     sources: Mapping[str, Any],
-    choices: Choices,
+    varied: Mapping[str, Sequence[Any]],
+    seeds: int,
     fedavg: type[Baseline],
     test: Any = None,
     policy: Policy | None = None,
 ) -> Comparison:
-    """Run a comparison. A `test` table or a `policy` from Python takes the place of the study's file."""
+    """Run a comparison, which reads the label as `fit` would.
+
+    varied: the values of each setting that takes a list.
+    test, policy: a table and a policy from Python, which take the place of the study's files.
+    """
+
+    def compare(chosen: Study) -> Comparison:
+        require_comparable(chosen)
+        return _compare(chosen, sources, choices_of(chosen, varied, seeds), fedavg, test, policy)
+
     try:
-        return _compare_classes(study, sources, choices, fedavg, test, policy)
-    except (LabelIsMeasurement, LabelInDoubt):
-        # The label looks like a number. If this repeats a saved run, that run took it for classes, so it is tried again
-        # as classes. Any other study is refused.
+        return compare(study)
+    except (LabelIsMeasurement, LabelInDoubt) as refusal:
         of_classes = study.as_repeated_classes()
-        if of_classes is not None:
-            return _compare_classes(of_classes, sources, choices, fedavg, test, policy)
-        raise InputError(
-            f"compare is for classes, and {quoted(study.label or '')} looks like a measurement or a count. Use fit, "
-            "which has linear and Poisson regression. If its values are classes, name it in ⟦categorical⟧."
-        ) from None
+        if of_classes is not None:  # The run that saved this study took the label for classes.
+            return compare(of_classes)
+        of_a_measurement = study.as_measurement() if isinstance(refusal, LabelIsMeasurement) else None
+        if of_a_measurement is None or not all_suit(varied.get("strategy", []), of_a_measurement):
+            raise
+    report = compare(of_a_measurement)
+    taken_for_a_measurement = Notice.general(
+        f"{quoted(report.label)} was taken for a measurement, as with ⟦family={report.family}⟧. For a count use "
+        "⟦family=poisson⟧; if its values are classes, name it in ⟦categorical⟧."
+    )
+    report.warnings.insert(0, taken_for_a_measurement)
+    return report
 
 
-def _compare_classes(
+def _compare(
     study: Study, sources: Mapping[str, Any], choices: Choices, fedavg: type[Baseline], test: Any, policy: Policy | None
 ) -> Comparison:
     """Read the tables, and compare the methods on them."""
     if test is None:
         test = study.test
-    comparable = _comparable(study.without(*tunable_names(), "probability", "threshold"), sources, test)
+    comparable = _comparable(study.without(*tunable_names(), "probability", "threshold", "times"), sources, test)
     policy = policy or policy_of(comparable)
     comparer = _Comparer(
         study=comparable,
@@ -105,14 +121,12 @@ def _comparable(study: Study, sources: Mapping[str, Any], test: Any) -> Study:
     """Refuse what a comparison cannot do, and return the study with a holdout if it has nothing to score on."""
     require_device(study.device)
     holds_rows_back = bool(study.split().folds)
-    if study.cv == "sites":
-        raise InputError("compare scores each site alone too, so it cannot take ⟦cv=sites⟧. Use fit.")
     if test is not None and (holds_rows_back or is_a_site(test, sources)):
         raise InputError(
             "compare scores on ⟦test⟧, which must not be a site's file, or on ⟦holdout⟧ or ⟦cv⟧; not both."
         )
-    if not family_named(study.family).suits_classifiers or study.against:
-        raise InputError("compare scores classes, so it cannot take ⟦family⟧ or ⟦against⟧. Use fit.")
+    # The tables are read once, so every method has the same incomplete rows, whatever its own default.
+    study = study.having(complete_cases=study.column_options().complete_cases)
     if test is None and not holds_rows_back:
         return study.having(holdout=_DEFAULT_HOLDOUT)
     return study
@@ -181,6 +195,8 @@ class _Comparer:
         Accuracy says little of a rare outcome, which gets the AUC, or balanced accuracy under class weights. Any other
         outcome gets the AUC if every strategy gives probabilities, and otherwise accuracy.
         """
+        if not self.study.predicts_classes:
+            return family_named(self.study.family).metrics[0]
         is_rare = max(rows_by_class.values()) >= RARE * sum(rows_by_class.values())
         if is_rare:
             return "balanced_accuracy" if self.study.class_weight else "auc"
@@ -206,26 +222,43 @@ class _Comparer:
     def _results(self, splits: list[Compared], last_deal: _Deal) -> Comparison:
         """Return the report, whose notes and warnings about the tables are those of the last deal."""
         outcome = last_deal.agreement.settled().outcome
+        family = family_named(self.study.family)
         metric = last_deal.study.metric
         assert metric is not None
         return Comparison(
             label=outcome.column,
-            classes=list(outcome.names),
+            family=family.name,
+            classes=list(outcome.names) if family.predicts_classes else [],
             method=self.study.validation_method() if self.test is None else "the test file",
             metric=metric,
             seeds=list(self.choices.seeds),
-            skew_by=self.study.skew_by or "label",
+            skew_by=self._skewed_by(),
             searched=self.choices.searched(),
             splits=splits,
             notes=[*last_deal.agreement.notes, *last_deal.test.notes, *self._notes(metric)],
             warnings=[*last_deal.warnings, *self.departures.warnings()],
         )
 
+    def _skewed_by(self) -> str:
+        """A number has no classes to share out, so by default its skew is that of the sites' sizes."""
+        skew_by = self.study.skew_by or "label"
+        return "quantity" if skew_by == "label" and family_named(self.study.family).outcome_is_number else skew_by
+
+    def _unused_settings(self) -> list[str]:
+        """Return the methods' settings that were given, and that no compared strategy or baseline has."""
+        names = [strategy for strategy in self.choices.strategies if isinstance(strategy, str)]
+        names += [SVM, SGD, REGRESSION] if self.study.predicts_classes else [REGRESSION]
+        used = {setting for name in names for setting in entry_named(name).settings}
+        given = [name for name, values in self.choices.lists.items() if list(values) != [None]]
+        return [name for name in (*self.study.method_settings, *given) if name not in used]
+
     def _notes(self, metric: str) -> list[Notice]:
         notes = self.departures.notes()
         notes += left_out_notes({site: table.origin for site, table in self.given.items()}, "Table")
         if self.has_idle_settings:
             notes.append(Notice.general("⟦probability=True⟧ and ⟦threshold⟧ had no effect: they are for fit."))
+        for name in self._unused_settings():
+            notes.append(Notice.general(f"⟦{name}⟧ had no effect: no strategy that was named has such a setting."))
         if metric in OF_PROBABILITIES:
             notes.append(Notice.general(f"An SVM has no {measure_name(metric)}, so the AUC chose its settings."))
         if self.study.weights:

@@ -9,32 +9,30 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.analyses.compare.baselines import Baseline, BaselineFit, TablesAtHand
+from dsml_flower.analyses.compare.baselines import Baseline, BaselineFit, TablesAtHand, costs_of_pooling
+from dsml_flower.analyses.compare.boosting import boost
 from dsml_flower.analyses.compare.choices import Choices
 from dsml_flower.analyses.compare.entrants import Entrant, Lineup
 from dsml_flower.analyses.compare.results import Departures, commonest, mean_costs
+from dsml_flower.analyses.compare.scoring import ScoredRows
 from dsml_flower.analyses.fit.choosing import Chooser, with_joins_undone_on_failure
-from dsml_flower.analyses.validate.external_validation import SiteTable, tallies_of
+from dsml_flower.analyses.validate.external_validation import SiteTable
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.engines.grid.running import StudyLink
 from dsml_flower.engines.local.embedded import embedded
 from dsml_flower.engines.local.local_sites import simulated_sites
-from dsml_flower.evaluation.measures import measures
 from dsml_flower.methods.base import Candidate
 from dsml_flower.models.model import Model
-from dsml_flower.models.tally import Tally
 from dsml_flower.protocol.messages import Header
-from dsml_flower.protocol.score_messages import Evaluate
 from dsml_flower.report.comparison import Contender, Costs, Failed
-from dsml_flower.site.answers.scoring import evaluate
 from dsml_flower.study.course import as_one_error
 from dsml_flower.study.jobs import ALL_ROWS, FitJob, Held
 from dsml_flower.study.replies import opening
-from dsml_flower.study.score_requests import stacked
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, RunError
@@ -79,14 +77,28 @@ class Contest:
         at_hand = _at_hand(self.tables, self.policy if entrant.is_federated else UNRESTRICTED)
         try:
             with _agreed_sites(entrant, at_hand, split) as (session, link):
+                if entrant.is_boosting:
+                    return self._judge_boosting(entrant, session, at_hand)
                 fits = _choose_and_fit(entrant, session, link)
                 self._note_departures(entrant, session)
-                tallies = self._score([fit.model for fit in fits], session, at_hand)
+                scores = self._scored_rows(session, at_hand).of_models([fit.model for fit in fits])
         except (InputError, RunError) as error:
             return Failed(entrant.name, entrant.kind, error.text, isinstance(error, InputError))
         settings = commonest([entrant.reported_settings(fit.candidate, self.choices) for fit in fits])
-        costs = mean_costs([fit.costs for fit in fits])
-        return Contender(entrant.name, entrant.kind, [measures(tallies)], costs, settings)
+        return Contender(entrant.name, entrant.kind, [scores], mean_costs([fit.costs for fit in fits]), settings)
+
+    def _judge_boosting(self, entrant: Entrant, session: Session, at_hand: TablesAtHand) -> Contender:
+        import_module("sklearn.ensemble")  # Loading it is no part of a fit's time.
+        models = []
+        costs = []
+        for held in _held_for_each_scored_part(session):
+            rows_of_sites = list(at_hand.rows(session.sites(held)).values())
+            began = time.monotonic()
+            models.append(boost(rows_of_sites, entrant.study.seed))
+            n_rows = sum(len(rows.y) for rows in rows_of_sites)
+            costs.append(costs_of_pooling(n_rows)._replace(seconds=time.monotonic() - began))
+        scores = self._scored_rows(session, at_hand).of_boosting(models)
+        return Contender(entrant.name, entrant.kind, [scores], mean_costs(costs), {})
 
     def _warm_up(self, entrant: Entrant) -> None:
         """Train on a few rows, so that loading or compiling code is not in the time of whichever method comes first."""
@@ -106,19 +118,11 @@ class Contest:
         if session.validates_a_simpler_model and split.validated:
             self.departures.simpler.add(entrant.name)
 
-    def _score(self, models: list[Model], session: Session, at_hand: TablesAtHand) -> list[Tally]:
-        """Score each fold's model on its held-back part, or the one model on the test file.
-
-        The owner has all the rows, so no message is sent, and neither a policy nor a mask blurs a method's scores.
-        """
+    def _scored_rows(self, session: Session, at_hand: TablesAtHand) -> ScoredRows:
         sites = session.sites()
-        parts = list(session.header.split.validated)
-        if not parts:
-            return tallies_of(models[0], self.test, sites.outcome.names)
-        request = Evaluate(**stacked(list(zip(models, parts, strict=True))), own=None)
         rows_by_site = at_hand.rows(sites)
         largest_first = [rows_by_site[site.name] for site in at_hand.sites]
-        return [evaluate(request, rows).tally() for rows in largest_first if np.isin(rows.parts, parts).any()]
+        return ScoredRows(sites.schema, largest_first, list(session.header.split.validated), self.test)
 
 
 def _require_rows(tables: Mapping[str, Table], split: Split) -> None:

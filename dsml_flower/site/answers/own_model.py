@@ -20,12 +20,16 @@ def train_alone(settings: Mapping[str, Any], rows: Rows) -> tuple[Schema, Predic
     settings_type, train = own_trainer_for(str(settings.get("method")))
     if not len(rows.training_indices):  # a tiny site's rows can all be held back, and it then knows nothing
         return rows.schema, Logistic(np.zeros((rows.outcome.n_linear_predictors, rows.design.width + 1)))
-    # Without a fingerprint, nothing of this private fit is cached.
-    rows = replace(rows, header=replace(rows.header, schema=_on_own_scale(rows)), fingerprint="")
+    rows = on_own_scale(rows)
     return rows.schema, train(adapter_for(settings_type).validate_python(settings), rows)
 
 
-def _on_own_scale(rows: Rows) -> Schema:
+def on_own_scale(rows: Rows) -> Rows:
+    """Return the rows as the site alone would scale them. Without a fingerprint, nothing of them is cached."""
+    return replace(rows, header=replace(rows.header, schema=_own_schema(rows)), fingerprint="")
+
+
+def _own_schema(rows: Rows) -> Schema:
     """Return the schema with the means, scales and variance of this site's training rows."""
     schema = rows.schema
     table = rows.table.take(rows.training_indices)
