@@ -27,6 +27,14 @@ def data_dir():
     return Path(folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def few_trees():
+    """Save time: every comparison fits pooled boosting, and most tests do not look at how well."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dsml_flower.analyses.compare.boosting.N_TREES", 5)
+        yield
+
+
 def pytest_collection_finish():
     """Save time: the imports have made millions of objects, which each full collection of garbage would visit."""
     gc.freeze()

@@ -6,7 +6,7 @@ federated *strategy*, a *baseline* on all rows, one site's model *alone*, or the
 
 from dsml_flower.families import family_named
 from dsml_flower.report.comparison import Compared, Comparison, Contender, Failed
-from dsml_flower.report.formats import Grid, figure, measure_name, setting, size
+from dsml_flower.report.formats import SHARES, Grid, figure, measure_name, setting, size
 from dsml_flower.report.scores import LOSSES, Scores
 from dsml_flower.support.text import quoted
 
@@ -28,7 +28,11 @@ def score(result: Contender, measure: str) -> str:
         return "-"
     if spread is None or measure in _CALIBRATION:  # comparison.csv has their spreads; a screen has no room
         return figure(measure, mean)
-    return f"{figure(measure, mean)} ± {figure(measure, spread).removesuffix('%')}"
+    shown = figure(measure, mean)
+    if measure in SHARES or "e" in shown:
+        return f"{shown} ± {figure(measure, spread).removesuffix('%')}"
+    n_decimals = len(shown.partition(".")[2])
+    return f"{shown} ± {spread:.{n_decimals}f}"
 
 
 def account(report: Comparison) -> list[str]:

@@ -41,7 +41,7 @@ def rings(tmp_path, monkeypatch):
 def test_every_contender_is_in_one_table_and_equals_its_own_run(files):
     shown = command("compare", *files, "--label", "label", "--cv", "2", "--out", "out")
     found = results()
-    assert shown.status == 0 and len(found) == 19 and all(name in shown.out for name in found)
+    assert shown.status == 0 and len(found) == 20 and all(name in shown.out for name in found)
     guess = found.pop("commonest class")
     assert guess["accuracy"] == guess["baseline_accuracy"] and guess["auc"] == 0.5
     assert "Precision and recall" in Path("out/report.html").read_text()
@@ -84,7 +84,7 @@ def test_a_rare_outcome_is_tuned_by_its_metric_over_seeds():
     each = pd.concat([compare(rows, seed=seed, metric="average_precision", **how) for seed in (0, 1)]).groupby("method")
     assert table["auc"].to_dict() == pytest.approx(each["auc"].mean().to_dict())
     assert table["auc_sd"].to_dict() == pytest.approx(each["auc"].std().to_dict())
-    assert table.loc["commonest class", "balanced_accuracy"] == 0.5 and table["C"].notna().sum() == len(table) - 1
+    assert table.loc["commonest class", "balanced_accuracy"] == 0.5 and table["C"].notna().sum() == len(table) - 2
     assert (table.loc[["newton", "pooled logistic", "pooled SVM", "Flower's FedAvg"], "balanced_accuracy"] > 0.7).all()
 
 

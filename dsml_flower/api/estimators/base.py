@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, assert_all_finite, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from dsml_flower.analyses.fit.run import Run
@@ -55,6 +55,7 @@ class FederatedEstimator(BaseEstimator):
             warnings.warn(f"The rows were matched by position, but {MISALIGNED}", stacklevel=3)
         X = self._validated(X, reset=True)
         y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
         check_consistent_length(X, y)
         return X, y
 

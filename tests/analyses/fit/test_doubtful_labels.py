@@ -113,10 +113,11 @@ def test_a_scikit_learn_classifier_takes_any_label_for_classes():
     assert len(FederatedClassifier(OneShotSGD(), sites=2).fit(rows[["x"]], rows["y"]).classes_) == 15
 
 
-@pytest.mark.parametrize("values", [visits(), ages()])
-def test_compare_points_to_fit(tmp_path, values):
-    shown = command("compare", *files_of(tmp_path, values), "--label", "y")
-    assert shown.status == 2 and "compare is for classes" in shown.err and "--family" not in shown.err
+def test_compare_reads_a_label_as_fit_does(tmp_path):
+    in_doubt = command("compare", *files_of(tmp_path, visits()), "--label", "y")
+    assert in_doubt.status == 2 and "--family poisson" in in_doubt.err
+    measured = command("compare", *files_of(tmp_path, ages()), "--label", "y", "--strategy", "newton")
+    assert measured.status == 0 and "By RMSE" in measured.out and "taken for a measurement" in measured.out
 
 
 @pytest.mark.parametrize(("cell", "value"), [("<0.5", 0.25), ("<1", 0.5), ("> 90", 90)])
