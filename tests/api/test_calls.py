@@ -21,7 +21,7 @@ def test_a_name_with_settings_is_the_object_with_them():
         simulate(ROWS, strategy="newton", C=0.1, **STUDY),
         simulate("newton", data=ROWS, C=0.1, **STUDY),
         simulate(data=ROWS, strategy=Regression(C=0.1), **STUDY),
-        simulate(None, ROWS, family="binomial", formula="y ~ x + arm", C=0.1, **STUDY),
+        simulate(None, ROWS, family="binomial", formula="y ~ arm + x", C=0.1, **STUDY),
     ):
         assert run.report["strategy"] == "newton" and run.result is not None
         pd.testing.assert_frame_equal(run.coefficients, expected.coefficients)

@@ -92,6 +92,7 @@ def test_bad_input_is_refused():
 @pytest.mark.parametrize("sites", [2, OWNERS], ids=["dealt", "named"])
 def test_weights_of_rows_and_of_classes_mean_what_they_do_in_scikit_learn(sites):
     weights = np.random.default_rng(0).uniform(0, 3, 150) * (np.arange(150) % 7 > 0)
+    weights /= weights[weights > 0].mean()  # as a regression scales sampling weights
     names = np.array(["a, b", "c=d", "e"])[y]
     by_class = {"a, b": 0.5, "c=d": 4}
     ours = FederatedClassifier(Regression(C=1.0, scaling="none"), class_weight=by_class).fit(X, names, sites, weights)
@@ -128,7 +129,7 @@ def test_a_fit_with_text_gaps_and_a_doubtful_code_is_silent(capfd, caplog):
     target = np.random.default_rng(0).normal(size=200)
     fitted = FederatedRegressor("newton").fit(frame, target, sites=np.arange(200) % 2)
     assert np.isfinite(fitted.predict(frame)).all() and fitted.run_.report["rows_flow"]["analysed"] == 200
-    assert any("-999" in warning for warning in fitted.run_.report["warnings"]) or "-999" in str(fitted.run_)
+    assert any("code for a missing value" in warning for warning in fitted.run_.report["warnings"])
     assert capfd.readouterr() == ("", "") and not [line for line in caplog.records if line.levelname == "WARNING"]
 
 

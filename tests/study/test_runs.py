@@ -184,7 +184,7 @@ def test_diverging_sgd_is_named(rate):
         (lambda: simulate(DSVM(), hospitals(), label="label", holdot=0.2), "'holdout'"),
         (lambda: simulate(DSVM(), hospitals(), label="label", cv=2.5), "'cv' is wrong"),
         (lambda: simulate(DSVM(), hospitals(), label="label", policy={"allow_rows": False}), "policy takes"),
-        (lambda: simulate("dsvm", hospitals(), label="label"), r"such as DSVM\(\)"),
+        (lambda: simulate(3, hospitals(), label="label"), "a strategy's name, or an object"),
         (lambda: simulate(DSVM(), {}, label="label"), "no site"),
         (lambda: simulate(DSVM(), hospitals(), label="label").model.predict_proba(NEW), "no probabilities"),
         (lambda: LandmarkSVM().start(EmbeddedGrid(None, [])), "run_study"),

@@ -1,6 +1,7 @@
 """What the classifier and the regressor share: checking X, and running the study."""
 
 import warnings
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -15,11 +16,14 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from dsml_flower.analyses.fit.run import Run
 from dsml_flower.api.estimators import rows
 from dsml_flower.api.studies import simulate
+from dsml_flower.models.applying import Prepared, prepare
 from dsml_flower.models.model import Model
 from dsml_flower.report.convergence import Convergence
+from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.support.log import silenced
 from dsml_flower.support.notices import as_notices
 from dsml_flower.tables.checks.findings import file_warnings
+from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.read.pairs import MISALIGNED, misaligned
 from dsml_flower.tables.table import Table
 
@@ -38,6 +42,13 @@ class FederatedEstimator(BaseEstimator):
     def _model(self) -> Model:
         check_is_fitted(self, "run_")
         return self.run_.model
+
+    def _applied(self, X: Any, answer: Callable[[Prepared], np.ndarray]) -> np.ndarray:
+        """Return the model's answer for these rows. Unlike `run_.model`, it makes no remark on odd ones."""
+        model = self._model
+        prepared = prepare(model._schema, model._predictor, self._validated(X), FileFormat(), site=None)
+        with single_threaded_blas():
+            return answer(prepared)
 
     def _validated(self, X: Any, reset: bool = False) -> Any:
         """Return X as a dense array or a frame. Check its columns against the fit's, or with `reset` record them."""

@@ -63,11 +63,11 @@ class FederatedClassifier(ClassifierMixin, FederatedEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        predicted = self._model._apply("predict", self._validated(X), None)
+        predicted = self._applied(X, lambda rows: rows.predictor.predict(rows.X))
         return self.classes_[self._class_positions[predicted]]
 
     def decision_function(self, X: Any) -> np.ndarray:
-        decisions = self._model.decision_function(self._validated(X))
+        decisions = self._applied(X, lambda rows: rows.predictor.decision(rows.X))
         if decisions.ndim == 1:
             if len(self.classes_) == 2:  # scikit-learn's positive side is that of `classes_[1]`.
                 return -decisions if self._class_positions[0] == 1 else decisions
@@ -83,7 +83,10 @@ class FederatedClassifier(ClassifierMixin, FederatedEstimator):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._for_all_classes(self._model.predict_proba(self._validated(X)), absent=0.0)
+        if not self._model._predictor.gives_probabilities:
+            raise InputError("This fit gave no probabilities, and print(estimator.run_) says why.")
+        probabilities = self._applied(X, lambda rows: rows.predictor.scores(rows.X))
+        return self._for_all_classes(probabilities, absent=0.0)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:

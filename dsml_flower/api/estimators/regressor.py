@@ -12,6 +12,8 @@ from dsml_flower.api.estimators.base import FederatedEstimator
 from dsml_flower.api.estimators.rows import table_of
 from dsml_flower.families import DEFAULT_FOR_MEASUREMENTS, family_named, family_names, settings_of_families
 from dsml_flower.methods.base import Method
+from dsml_flower.models.applying import amounts
+from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
 
 
@@ -46,16 +48,24 @@ class FederatedRegressor(RegressorMixin, FederatedEstimator):
         self._check_settings()
         table = table_of(X, y, self._family, self.exposure)
         settings = {"family": self._family, "exposure": self.exposure}
-        self.run_ = self._run(self.strategy, table, sites, sample_weight, settings)
+        self.run_ = self._run(self._strategy(), table, sites, sample_weight, settings)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._model.predict(self._validated(X))
+        return self._applied(X, lambda rows: amounts(self._model._schema, rows)["prediction"])
 
     @property
     def _family(self) -> str:
         held = self.strategy.settings_for_the_study() if isinstance(self.strategy, Method) else {}
         return self.family or held.get("family") or DEFAULT_FOR_MEASUREMENTS
+
+    def _strategy(self) -> Any:
+        """Return the given strategy, or else the command's for a measurement, if that fits the family."""
+        if self.strategy is not None:
+            return self.strategy
+        usual = Study().as_measurement()
+        assert usual is not None
+        return usual.strategy_name if usual.make_method().needs().suits(family_named(self._family)) else None
 
     def _check_settings(self) -> None:
         if not family_named(self._family).outcome_is_number:

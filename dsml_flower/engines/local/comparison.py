@@ -126,7 +126,9 @@ def _comparable(study: Study, sources: Mapping[str, Any], test: Any) -> Study:
             "compare scores on ⟦test⟧, which must not be a site's file, or on ⟦holdout⟧ or ⟦cv⟧; not both."
         )
     # The tables are read once, so every method has the same incomplete rows, whatever its own default.
-    study = study.having(complete_cases=study.column_options().complete_cases)
+    # Boosting and the additive model learn from gaps, so a family alone is no reason to leave those rows out.
+    like_its_fit = study if study.strategy or study.formula else Study(complete_cases=study.complete_cases)
+    study = study.having(complete_cases=like_its_fit.column_options().complete_cases)
     if test is None and not holds_rows_back:
         return study.having(holdout=_DEFAULT_HOLDOUT)
     return study

@@ -36,7 +36,8 @@ def test_the_flag_is_saved_and_repeated(tmp_path):
     flags = ["--sites", "2", "--formula", "y ~ x", "--class-weight", "0=0.5, 1=3"]
     assert command("fit", tmp_path / "all.csv", *flags, "--out", tmp_path / "first").status == 0
     assert command("fit", "--study", tmp_path / "first/study.toml", "--out", tmp_path / "again").status == 0
-    assert load_model(tmp_path / "again")._schema.outcome.weights == (0.5, 3)
+    expected = simulate(ROWS, sites=2, formula="y ~ x", class_weight={0: 0.5, 1: 3}).model
+    np.testing.assert_allclose(load_model(tmp_path / "again").scores(ROWS), expected.scores(ROWS))
     assert "fixed weights: 0.5 for 0, 3 for 1" in (tmp_path / "again/report.html").read_text()
 
 
