@@ -7,6 +7,7 @@ from dsml_flower.report import flow_words, follow_up_words
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import joined
 from dsml_flower.support.text import counted
+from dsml_flower.tables import class_weights
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.rows.earlier_rows import result_in
 from dsml_flower.tables.typing.recodes import parse_recodes
@@ -52,7 +53,7 @@ def offset_and_weights(report: Report, kind_of_weights: str) -> Iterator[str]:
     if settings.get("weights"):
         yield f"Records were weighted by the {kind_of_weights} in {settings['weights']}."
     if settings.get("class-weight"):
-        yield "Each class was weighted by the inverse of its frequency over all sites."
+        yield class_weights.as_a_sentence(settings["class-weight"])
 
 
 def eligibility(report: Report) -> Iterator[str]:
