@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,18 @@ HALF_A_ROW = 0.5  # The usual correction for an empty cell.
 NEVER = 750.0  # Minus this is a log odds or log rate whose exponential is 0 in floating point.
 MAX_LINEAR_PREDICTOR = 10.0  # Where sums need a bound, since a separated row's linear predictor has none.
 _VALUES_PER_BLOCK = 2_000_000
+_CACHED_VALUES = 16_000  # A block of so many scores stays in the cache through all of NumPy's passes.
+_MAX_PEARSON_RATIO = 1e9  # Of a row's slope to its curvature. It keeps the row's term finite.
+_TINY = 1e-300
+
+
+class AtScores(NamedTuple):
+    """The loss at given scores. Each row's weighted derivatives in its own scores are shaped (functions, rows)."""
+
+    loss: float
+    slopes: np.ndarray
+    curvatures: np.ndarray  # Only the diagonal.
+    pearson: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +92,29 @@ class Likelihood(ABC):
     def derivatives(self, coef: np.ndarray, floor: float = 0.0, curved: bool = True) -> Derivatives:
         """Return the loss, its gradient and, if `curved`, its Hessian."""
         return self.X.derivatives(coef, partial(self.by_row, floor=floor), curved)
+
+    def at_scores(self, scores: np.ndarray) -> AtScores:
+        """Return the loss and its derivatives in a model that is not linear, and so does not use `X`.
+
+        `scores` stand for the linear predictors. With more than two classes, each class has a line of them.
+        """
+        slopes = np.empty_like(scores)
+        curvatures = np.empty_like(scores)
+        loss = 0.0
+        pearson = 0.0
+        block_rows = _CACHED_VALUES // len(scores)
+        for start in range(0, scores.shape[1], block_rows):
+            rows = slice(start, start + block_rows)
+            block = self._block_at_scores(scores[:, rows], rows)
+            slopes[:, rows] = block.slopes
+            curvatures[:, rows] = block.curvatures
+            loss += block.loss
+            pearson += block.pearson
+        return AtScores(float(loss), slopes, curvatures, float(pearson))
+
+    def _block_at_scores(self, scores: np.ndarray, rows: slice) -> AtScores:
+        loss, slopes, curvatures = self.by_row(scores, rows)
+        return AtScores(loss, slopes, curvatures[None], pearson_of(slopes, curvatures))
 
     def made_convex(self) -> Self:
         """Return the same loss and gradient, with no negative curvature. Far from the minimum, Newton needs that."""
@@ -157,6 +192,12 @@ class Likelihood(ABC):
         """Return the likelihood of every `step`-th row."""
         sample = slice(None, None, step)
         return replace(self, X=self.X.take(sample), y=self.y[sample], weights=self.weights[sample])
+
+
+def pearson_of(residuals: np.ndarray, variances: np.ndarray) -> float:
+    """Return Pearson's chi-squared from weighted residuals and variances, as a canonical link's derivatives are."""
+    floors = np.abs(residuals) / _MAX_PEARSON_RATIO + _TINY
+    return float(np.vdot(residuals, residuals / np.maximum(variances, floors)))
 
 
 def _sum_outer_products(scores: Scores, n_parameters: int, groups: np.ndarray) -> np.ndarray:

@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from dsml_flower.families.likelihoods.base import HALF_A_ROW, MAX_LINEAR_PREDICTOR, NEVER, Likelihood
+from dsml_flower.families.likelihoods.base import (
+    HALF_A_ROW,
+    MAX_LINEAR_PREDICTOR,
+    NEVER,
+    AtScores,
+    Likelihood,
+    pearson_of,
+)
 from dsml_flower.families.likelihoods.matrix import RowTerms
 
 _MAX_STEPS = 200
@@ -20,6 +27,21 @@ class BinomialLikelihood(Likelihood):
         if self.n_functions == 1:
             return _terms_of_two_classes(linear_predictor[0], self.y[rows], self.weights[rows], floor)
         return _terms_of_many_classes(linear_predictor, self.y[rows], self.weights[rows], floor)
+
+    def _block_at_scores(self, scores: np.ndarray, rows: slice) -> AtScores:
+        if self.n_functions == 1:
+            return super()._block_at_scores(scores, rows)
+        weights = self.weights[rows]
+        own_class = self.y[rows], np.arange(len(weights))
+        below_largest = scores - scores.max(axis=0)
+        odds = np.exp(below_largest)
+        total_odds = odds.sum(axis=0)
+        loss = weights @ (np.log(total_odds) - below_largest[own_class])
+        probabilities = odds / total_odds
+        expected = weights * probabilities
+        slopes = expected.copy()
+        slopes[own_class] -= weights
+        return AtScores(loss, slopes, expected * (1 - probabilities), pearson_of(slopes, expected))
 
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
         linear_predictor = self.X.times(slopes)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dsml_flower.families.likelihoods.base import ALL_ROWS, Likelihood, Scores
+from dsml_flower.families.likelihoods.base import ALL_ROWS, AtScores, Likelihood, Scores
 from dsml_flower.families.likelihoods.matrix import Derivatives, RowTerms
 from dsml_flower.families.likelihoods.risk_sets import RiskSets, risk_sets
 from dsml_flower.families.likelihoods.spells import Spells
@@ -88,6 +88,13 @@ class CoxLikelihood(Likelihood):
         hessian[:, is_flat] = 0
         return Derivatives(risks.loss, gradient, (hessian + hessian.T) / 2)
 
+    def at_scores(self, scores: np.ndarray) -> AtScores:
+        """A row's expected events stand for its curvature. There is no dispersion, so `pearson` is the total weight."""
+        risks = self._risks_at(scores[0])
+        expected = self._expected_events(risks)
+        slopes = expected - self.weights * self.sets.is_event
+        return AtScores(risks.loss, slopes[None], np.maximum(expected, 0)[None], float(self.weights.sum()))
+
     def curvatures(self, coef: np.ndarray) -> np.ndarray:
         """Return each row's expected events, which is roughly its curvature."""
         return self._expected_events(self._risks(coef))
@@ -159,10 +166,12 @@ class CoxLikelihood(Likelihood):
         return multiplied.derivatives(coef).hessian[:-1, :-1]
 
     def _risks(self, coef: np.ndarray) -> _Risks:
+        return self._risks_at(self.X.times(coef)[0])
+
+    def _risks_at(self, log_risks: np.ndarray) -> _Risks:
         sets = self.sets
-        log_risks = self.X.times(coef)[0]
         log_unit = log_risks[sets.is_ever_at_risk()].max(initial=log_risks.min())
-        log_risks -= log_unit
+        log_risks = log_risks - log_unit
         risks = np.exp(np.clip(log_risks, -_MAX_LOG_RISK_RANGE, 0))
         event_weights = self.weights * sets.is_event
         at_risk = sets.total(self.weights * risks)

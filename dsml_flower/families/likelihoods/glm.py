@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from dsml_flower.families.base import Family
-from dsml_flower.families.likelihoods.base import ALL_ROWS, HALF_A_ROW, NEVER, Likelihood
+from dsml_flower.families.likelihoods.base import ALL_ROWS, HALF_A_ROW, NEVER, AtScores, Likelihood
 from dsml_flower.families.likelihoods.matrix import Derivatives, RowTerms
 from dsml_flower.families.links import LogLink
 
@@ -29,6 +29,12 @@ class GlmLikelihood(Likelihood):
             curvatures = np.abs(curvatures)
         weights = self.weights[rows]
         return weights @ losses, (weights * slopes)[None], weights * (curvatures + floor)
+
+    def _block_at_scores(self, scores: np.ndarray, rows: slice) -> AtScores:
+        loss, slopes, curvatures = self.made_convex().by_row(scores, rows)
+        means = self.family.link.inverse(self._with_offset(scores, rows))
+        pearson = self.weights[rows] @ (np.square(self.y[rows] - means) / self.family.variance(means))
+        return AtScores(loss, slopes, curvatures[None], pearson)
 
     def made_convex(self) -> Self:
         return replace(self, is_made_convex=True)

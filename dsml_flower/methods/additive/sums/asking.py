@@ -1,0 +1,78 @@
+"""The coordinator's part: one trip for the loss and its derivatives by cell, in the outcome's own unit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.families.likelihoods.base import HALF_A_ROW
+from dsml_flower.methods.additive.grid import Grid, Pair
+from dsml_flower.methods.additive.sums.messages import SumCells
+from dsml_flower.methods.additive.sums.units import Units
+from dsml_flower.methods.advice import class_rows
+from dsml_flower.protocol.sites import Federation
+
+
+class CellTotals(NamedTuple):
+    """Weighted sums over all sites. The derivatives are those of the loss in each cell's value."""
+
+    loss: float  # Half the deviance.
+    gradient: np.ndarray  # (cells, functions)
+    curvature: np.ndarray  # (cells, functions): the Hessian's diagonal or, in a survival model, the expected events.
+    candidate_gradient: np.ndarray  # (the candidates' cells, functions)
+    pearson: float  # Pearson's chi-squared. In a survival model it is `weight`.
+    weight: float
+    squared_gradient: np.ndarray  # (functions,): of each patient, counting copies where the weights are frequencies.
+
+
+def sum_cells(
+    sites: Federation, grid: Grid, values: np.ndarray, intercepts: np.ndarray, candidates: Sequence[Pair] = ()
+) -> CellTotals:
+    """Make one trip. The `candidates` are pairs that the model does not have, whose values thus count as 0."""
+    units = Units.of(sites.schema)
+    request = SumCells(
+        arrays=Grid(grid.columns, (*grid.pairs, *candidates)).arrays(),
+        n_candidates=len(candidates),
+        n_candidate_cells=sum(pair.n_cells for pair in candidates),
+        values=np.ascontiguousarray(values / units.scale),
+        intercepts=(intercepts - units.centre) / units.scale,
+    )
+    total = sites.total(request)
+    of_gradients = units.of_sums * units.scale
+    of_losses = of_gradients * units.scale
+    as_frequencies, as_sampling_weights = total.squared_gradient
+    squared_gradient = as_sampling_weights if total.fractional[0] else as_frequencies
+    return CellTotals(
+        loss=float(total.loss[0] * of_losses),
+        gradient=total.gradient * of_gradients,
+        curvature=total.curvature * units.of_sums,
+        candidate_gradient=total.candidate_gradient * of_gradients,
+        pearson=float(total.pearson[0] * of_losses),
+        weight=float(total.weight[0] * units.weight),
+        squared_gradient=squared_gradient * of_gradients**2,
+    )
+
+
+def starting_intercepts(sites: Federation) -> np.ndarray:
+    """Return nearly the best intercepts of a model without terms, from what is known already. It takes no trip."""
+    schema = sites.schema
+    family = schema.family
+    if not family.has_intercept:
+        return np.zeros(1)
+    if family.predicts_classes:
+        return _log_odds_of_classes(sites)
+    outcome_mean = schema.design.feature(schema.outcome.column).mean
+    exposure = schema.options.exposure
+    exposure_mean = 1.0 if exposure is None else schema.design.feature(exposure).mean
+    return family.link.intercept_from(np.array([[outcome_mean / exposure_mean], [1.0]]))
+
+
+def _log_odds_of_classes(sites: Federation) -> np.ndarray:
+    outcome = sites.outcome
+    n_rows = class_rows(sites)
+    if len(n_rows) != outcome.count:  # A fold's model lacks a class.
+        return np.zeros(outcome.n_linear_predictors)
+    log_sizes = np.log(np.maximum(n_rows, HALF_A_ROW) * (outcome.weights or 1.0))
+    if outcome.n_linear_predictors == 1:
+        return np.diff(log_sizes)
+    return log_sizes - log_sizes.mean()

@@ -1,0 +1,46 @@
+"""The messages that fit an additive model. Their numbers are in the `Units` of the study."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.messages import Sums, SumsRequest
+from dsml_flower.tables.schema import Schema
+
+
+class CellSums(Sums):
+    # The curvature is one sum for each cell, as the gradient is. It holds no product of two columns, as a Hessian does.
+    gradient: Annotated[np.ndarray, Discloses("gradients", "the errors of the patients in each cell, added up")]
+    curvature: Annotated[np.ndarray, Discloses("gradients", "the outcome's variance in each cell, by the model")]
+    candidate_gradient: Annotated[np.ndarray, Discloses("gradients", "the errors in each cell of a pair of columns")]
+    loss: Annotated[np.ndarray, Discloses("gradients", "the model's loss")]
+    pearson: Annotated[np.ndarray, Discloses("gradients", "the sum of squared errors")]
+    # If the weights are frequencies, and if they are sampling weights.
+    squared_gradient: Annotated[np.ndarray, Discloses("gradients", "the sum of squared errors")]
+    weight: Annotated[np.ndarray, Discloses("moments", "the sum of the weights")]
+    fractional: Annotated[np.ndarray, Discloses("moments", "how many sites have weights that are not whole numbers")]
+
+
+class SumCells(SumsRequest[CellSums], name="cell_sums.SumCells"):
+    doing = "summing errors by cell"
+
+    arrays: dict[str, np.ndarray]  # The grid, whose last pairs are the candidates.
+    n_candidates: NonNegativeInt
+    n_candidate_cells: NonNegativeInt
+    values: np.ndarray  # (cells, functions), without the candidates
+    intercepts: np.ndarray
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        n_functions = len(self.intercepts)
+        return {
+            "gradient": self.values.shape,
+            "curvature": self.values.shape,
+            "candidate_gradient": (self.n_candidate_cells, n_functions),
+            "loss": (1,),
+            "pearson": (1,),
+            "squared_gradient": (2, n_functions),
+            "weight": (1,),
+            "fractional": (1,),
+        }

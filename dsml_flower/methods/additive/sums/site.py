@@ -1,0 +1,127 @@
+"""A site's half: score its rows by the model so far, and sum the loss's derivatives by cell."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
+from dsml_flower.methods.additive.cells.codes import codes_of
+from dsml_flower.methods.additive.grid import Grid, Pair
+from dsml_flower.methods.additive.sums.messages import CellSums, SumCells
+from dsml_flower.methods.additive.sums.terms import CodedRows, codes_of_pair
+from dsml_flower.methods.additive.sums.units import Units
+from dsml_flower.models.matrix import Matrix
+from dsml_flower.protocol.ring import LARGEST
+from dsml_flower.site.handlers import handles
+from dsml_flower.site.site import Rows
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.serialisation.arrays import checked, digest_of
+from dsml_flower.tables.spells import spells_of
+
+_WHOLE = 1e-9  # What rounding may add to a whole weight.
+
+
+@handles(SumCells)
+def sum_cells(request: SumCells, rows: Rows) -> CellSums:
+    coded, candidates = _terms_of(request, rows)
+    at_scores = _likelihood_of(rows).at_scores(coded.scores(request.values, request.intercepts))
+    gradient, curvature = coded.by_cell(at_scores.slopes, at_scores.curvatures)
+    units = Units.of(rows.schema)
+
+    def sendable(sums: np.ndarray | float, unit: float = units.of_sums) -> np.ndarray:
+        """A trial step that went much too far must still give sums that can be masked."""
+        return np.clip(np.atleast_1d(sums) / unit, -LARGEST / 2, LARGEST / 2)
+
+    return CellSums(
+        rows=len(rows.y),
+        gradient=sendable(gradient),
+        curvature=sendable(curvature),
+        candidate_gradient=sendable(coded.by_cell_of(candidates, at_scores.slopes)),
+        loss=sendable(at_scores.loss),
+        pearson=sendable(at_scores.pearson),
+        squared_gradient=sendable(_squares_by_patient(at_scores.slopes, rows), units.of_sums**2),
+        weight=sendable(rows.remember("total weight", lambda: rows.weights.sum()), units.weight),
+        fractional=np.array([float(_has_fractional_weights(rows))]),
+    )
+
+
+def _terms_of(request: SumCells, rows: Rows) -> tuple[CodedRows, tuple[Pair, ...]]:
+    """Return the rows by the model's terms, and the candidates. The compiled loops rely on these checks."""
+    n_functions = rows.outcome.n_linear_predictors
+    try:
+        whole = Grid.from_arrays(request.arrays, rows.design)
+        n_pairs = len(whole.pairs) - request.n_candidates
+        grid = Grid(whole.columns, whole.pairs[:n_pairs])
+        if n_pairs < 0 or whole.n_cells != grid.n_cells + request.n_candidate_cells:
+            raise ValueError("its candidates are not those of its grid")
+        checked(vars(request), "values", (grid.n_cells, n_functions))
+        checked(vars(request), "intercepts", (n_functions,))
+    except ValueError as error:
+        raise RunError(f"it cannot read the coordinator's request: {error}.") from None
+
+    column_codes = codes_of(rows, grid)
+    columns_digest = digest_of(Grid(grid.columns).arrays())
+    codes = list(column_codes)
+    for pair in grid.pairs:
+        tables = {"first": pair.first_bands, "second": pair.second_bands, "cells": pair.cells}
+        key = "codes of a pair", columns_digest, pair.first, pair.second, digest_of(tables)
+        codes.append(rows.remember(key, partial(codes_of_pair, pair, column_codes)))
+    return CodedRows(grid, codes, len(rows.y)), whole.pairs[n_pairs:]
+
+
+def _likelihood_of(rows: Rows) -> Likelihood:
+    """Return the family's likelihood of the training rows. It is asked only at given scores, and so has no columns."""
+    schema = rows.schema
+
+    def column(role: str) -> np.ndarray:
+        name = schema.options.roles().get(role)
+        return np.ones(len(rows.y)) if name is None else rows.table.column(name).values[rows.training_indices]
+
+    def build() -> Likelihood:
+        units = Units.of(schema)
+        outcome = rows.design.feature(rows.outcome.column) if schema.family.outcome_is_number else None
+        site_rows = SiteRows(
+            X=Matrix.of_array(np.empty((len(rows.y), 0))),
+            y=(rows.y - units.centre) / units.scale if schema.family.is_least_squares else rows.y,
+            weights=rows.weights,
+            has_sampling_weights=_has_fractional_weights(rows),
+            n_classes=rows.outcome.count,
+            outcome_mean=math.nan if outcome is None else outcome.mean,
+            outcome_sd=math.nan if outcome is None else outcome.scale,
+            column=column,
+            spells=lambda: spells_of(rows.table, schema).take(rows.training_indices),
+            remember=lambda _, compute: compute(),
+        )
+        return schema.family.likelihood(site_rows)
+
+    return rows.remember("likelihood of scores", build)
+
+
+def _has_fractional_weights(rows: Rows) -> bool:
+    """Return whether the weights are sampling weights. Held-back rows count too, so that every fold reads them alike."""
+    name = rows.schema.options.weights
+    if name is None:
+        return False
+    weights = rows.table.column(name).values
+    return rows.remember(
+        "fractional weights", lambda: bool(np.any(np.abs(weights - np.rint(weights)) > _WHOLE * np.minimum(weights, 1)))
+    )
+
+
+def _squares_by_patient(slopes: np.ndarray, rows: Rows) -> np.ndarray:
+    """Return the summed squares of each patient's gradient: with weights as frequencies, and as sampling weights.
+
+    Only the total shows which they are. Each copy of a row is a patient, unless the study's group says whose it is.
+    """
+    has_weights = rows.schema.options.weights is not None
+    patients = rows.table.groups if has_weights else rows.table.patient_numbers
+    if patients is not None:
+        patients = patients[rows.training_indices]
+        slopes = np.array([np.bincount(patients, of_function) for of_function in slopes])
+    squares = np.einsum("fr,fr->f", slopes, slopes)
+    if patients is not None or not has_weights:
+        return np.array([squares, squares])
+    copies = rows.frequency_weights
+    of_one_copy = np.divide(slopes, copies, out=np.zeros_like(slopes), where=copies > 0)
+    return np.array([np.einsum("fr,fr->f", slopes, of_one_copy), squares])
