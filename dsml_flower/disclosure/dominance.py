@@ -121,6 +121,13 @@ def magnitudes_of(squares: np.ndarray, patient_numbers: np.ndarray | None) -> np
     return np.bincount(np.minimum(powers, _MAX_POWER) - _MIN_POWER, minlength=MAGNITUDES)
 
 
+def square_at_rank(magnitudes: np.ndarray, rank: int) -> float:
+    """Return the power of two above the square of the patient with this rank from the top, or 0 if there is none."""
+    patients_from_here_up = np.rint(magnitudes)[::-1].cumsum()[::-1]
+    reached = np.flatnonzero(patients_from_here_up >= rank)
+    return 2.0 ** (int(reached[-1]) + _MIN_POWER) if len(reached) else 0.0
+
+
 def squared_distances(values: np.ndarray, usual: np.ndarray | float = 0.0) -> np.ndarray:
     """Return each row's squared distance from the site's median, summed over any columns.
 

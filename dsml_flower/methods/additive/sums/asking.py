@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.cell_shares import NO_DOMINANT_SHARE
 from dsml_flower.families.likelihoods.base import HALF_A_ROW
 from dsml_flower.methods.additive.grid import Grid, Pair
-from dsml_flower.methods.additive.sums.messages import SumCells
+from dsml_flower.methods.additive.sums.messages import CountShares, SumCells
 from dsml_flower.methods.additive.sums.units import Units
 from dsml_flower.methods.advice import class_rows
 from dsml_flower.protocol.sites import Federation
@@ -26,16 +27,26 @@ class CellTotals(NamedTuple):
 
 
 def sum_cells(
-    sites: Federation, grid: Grid, values: np.ndarray, intercepts: np.ndarray, candidates: Sequence[Pair] = ()
+    sites: Federation,
+    grid: Grid,
+    values: np.ndarray,
+    intercepts: np.ndarray,
+    candidates: Sequence[Pair] = (),
+    max_share: float | None = None,
 ) -> CellTotals:
-    """Make one trip. The `candidates` are pairs that the model does not have, whose values thus count as 0."""
+    """Make one trip. The `candidates` are pairs that the model does not have, whose values thus count as 0.
+
+    `max_share` is what `find_max_share` gave, and must be the same throughout a fit.
+    """
     units = Units.of(sites.schema)
     request = SumCells(
         arrays=Grid(grid.columns, (*grid.pairs, *candidates)).arrays(),
         n_candidates=len(candidates),
         n_candidate_cells=sum(pair.n_cells for pair in candidates),
         values=np.ascontiguousarray(values / units.scale),
-        intercepts=(intercepts - units.centre) / units.scale,
+        intercepts=units.standardised(intercepts),
+        start=units.standardised(starting_intercepts(sites)),
+        max_share=max_share,
     )
     total = sites.total(request)
     of_gradients = units.of_sums * units.scale
@@ -51,6 +62,18 @@ def sum_cells(
         weight=float(total.weight[0] * units.weight),
         squared_gradient=squared_gradient * of_gradients**2,
     )
+
+
+def find_max_share(sites: Federation) -> float | None:
+    """Return the largest share of the errors that one patient may have, if the sites' rules are for the total.
+
+    It then takes a trip, which can go together with any other.
+    """
+    if sites.totals is None or not NO_DOMINANT_SHARE.applies(sites.totals.policy):
+        return None
+    start = Units.of(sites.schema).standardised(starting_intercepts(sites))
+    magnitudes = sites.evidence(CountShares(start=start)).magnitudes
+    return NO_DOMINANT_SHARE.max_share(magnitudes, sites.totals.policy)
 
 
 def starting_intercepts(sites: Federation) -> np.ndarray:

@@ -3,11 +3,25 @@
 from typing import Annotated
 
 import numpy as np
-from pydantic import NonNegativeInt
+from pydantic import Field, FiniteFloat, NonNegativeInt
 
+from dsml_flower.disclosure.dominance import MAGNITUDES
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Sums, SumsRequest
 from dsml_flower.tables.schema import Schema
+
+
+class Shares(Sums):
+    magnitudes: Annotated[np.ndarray, Discloses("counts", "the patients whose outcomes stand out by each power of two")]
+
+
+class CountShares(SumsRequest[Shares], name="cell_sums.CountShares"):
+    doing = "looking for patients who stand out"
+
+    start: np.ndarray  # The intercepts of the model without any term.
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"magnitudes": (MAGNITUDES,)}
 
 
 class CellSums(Sums):
@@ -31,6 +45,9 @@ class SumCells(SumsRequest[CellSums], name="cell_sums.SumCells"):
     n_candidate_cells: NonNegativeInt
     values: np.ndarray  # (cells, functions), without the candidates
     intercepts: np.ndarray
+    start: np.ndarray  # As in `CountShares`.
+    # The largest share that the total hides. Without it, each site hides its largest shares among its own patients'.
+    max_share: Annotated[FiniteFloat, Field(ge=0)] | None = None
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         n_functions = len(self.intercepts)

@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from dsml_flower.disclosure.cell_shares import NO_DOMINANT_SHARE, shares_of
 from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
 from dsml_flower.methods.additive.cells.codes import codes_of
 from dsml_flower.methods.additive.grid import Grid, Pair
-from dsml_flower.methods.additive.sums.messages import CellSums, SumCells
+from dsml_flower.methods.additive.sums.messages import CellSums, CountShares, Shares, SumCells
 from dsml_flower.methods.additive.sums.terms import CodedRows, codes_of_pair
 from dsml_flower.methods.additive.sums.units import Units
 from dsml_flower.models.matrix import Matrix
@@ -22,10 +23,19 @@ from dsml_flower.tables.spells import spells_of
 _WHOLE = 1e-9  # What rounding may add to a whole weight.
 
 
+@handles(CountShares)
+def count_shares(request: CountShares, rows: Rows) -> Shares:
+    """A site with its own rules adds nothing, since it hides its largest shares by itself."""
+    shares = _shares(_plain_likelihood(rows), request.start, rows) if rows.on_totals else np.empty(0)
+    return Shares(rows=len(rows.y), magnitudes=NO_DOMINANT_SHARE.measure(shares).astype(float))
+
+
 @handles(SumCells)
 def sum_cells(request: SumCells, rows: Rows) -> CellSums:
     coded, candidates = _terms_of(request, rows)
-    at_scores = _likelihood_of(rows).at_scores(coded.scores(request.values, request.intercepts))
+    key = "levelled likelihood", request.start.tobytes(), request.max_share
+    likelihood = rows.remember(key, lambda: _levelled_likelihood(request, rows))
+    at_scores = likelihood.at_scores(coded.scores(request.values, request.intercepts))
     gradient, curvature = coded.by_cell(at_scores.slopes, at_scores.curvatures)
     units = Units.of(rows.schema)
 
@@ -41,7 +51,7 @@ def sum_cells(request: SumCells, rows: Rows) -> CellSums:
         loss=sendable(at_scores.loss),
         pearson=sendable(at_scores.pearson),
         squared_gradient=sendable(_squares_by_patient(at_scores.slopes, rows), units.of_sums**2),
-        weight=sendable(rows.remember("total weight", lambda: rows.weights.sum()), units.weight),
+        weight=sendable(likelihood.weights.sum(), units.weight),
         fractional=np.array([float(_has_fractional_weights(rows))]),
     )
 
@@ -70,32 +80,60 @@ def _terms_of(request: SumCells, rows: Rows) -> tuple[CodedRows, tuple[Pair, ...
     return CodedRows(grid, codes, len(rows.y)), whole.pairs[n_pairs:]
 
 
-def _likelihood_of(rows: Rows) -> Likelihood:
+def _levelled_likelihood(request: SumCells, rows: Rows) -> Likelihood:
+    """Return the likelihood in which any patient who stands out has a smaller weight."""
+    policy = rows.site.policy
+    plain = _plain_likelihood(rows)
+    if not NO_DOMINANT_SHARE.applies(policy):
+        return plain
+    shares = _shares(plain, request.start, rows)
+    max_share = request.max_share
+    if max_share is None or not rows.on_totals:
+        max_share = NO_DOMINANT_SHARE.max_share(NO_DOMINANT_SHARE.measure(shares), policy)
+    factors = NO_DOMINANT_SHARE.factors(shares, max_share)
+    if np.all(factors == 1):
+        return plain
+    patients = _of_training_rows(rows.table.patient_numbers, rows)
+    weights = rows.weights * (factors if patients is None else factors[patients])
+    return _likelihood_of(rows, weights, has_sampling_weights=True)
+
+
+def _shares(likelihood: Likelihood, start: np.ndarray, rows: Rows) -> np.ndarray:
+    slopes = likelihood.at_scores(np.repeat(start[:, None], len(rows.y), axis=1)).slopes
+    return shares_of(slopes / Units.of(rows.schema).of_sums, _of_training_rows(rows.table.patient_numbers, rows))
+
+
+def _of_training_rows(patients: np.ndarray | None, rows: Rows) -> np.ndarray | None:
+    return None if patients is None else patients[rows.training_indices]
+
+
+def _plain_likelihood(rows: Rows) -> Likelihood:
+    return rows.remember("plain likelihood", lambda: _likelihood_of(rows, rows.weights, _has_fractional_weights(rows)))
+
+
+def _likelihood_of(rows: Rows, weights: np.ndarray, has_sampling_weights: bool) -> Likelihood:
     """Return the family's likelihood of the training rows. It is asked only at given scores, and so has no columns."""
     schema = rows.schema
+    family = schema.family
 
     def column(role: str) -> np.ndarray:
         name = schema.options.roles().get(role)
         return np.ones(len(rows.y)) if name is None else rows.table.column(name).values[rows.training_indices]
 
-    def build() -> Likelihood:
-        units = Units.of(schema)
-        outcome = rows.design.feature(rows.outcome.column) if schema.family.outcome_is_number else None
-        site_rows = SiteRows(
-            X=Matrix.of_array(np.empty((len(rows.y), 0))),
-            y=(rows.y - units.centre) / units.scale if schema.family.is_least_squares else rows.y,
-            weights=rows.weights,
-            has_sampling_weights=_has_fractional_weights(rows),
-            n_classes=rows.outcome.count,
-            outcome_mean=math.nan if outcome is None else outcome.mean,
-            outcome_sd=math.nan if outcome is None else outcome.scale,
-            column=column,
-            spells=lambda: spells_of(rows.table, schema).take(rows.training_indices),
-            remember=lambda _, compute: compute(),
-        )
-        return schema.family.likelihood(site_rows)
-
-    return rows.remember("likelihood of scores", build)
+    outcome = rows.design.feature(rows.outcome.column) if family.outcome_is_number else None
+    site_rows = SiteRows(
+        X=Matrix.of_array(np.empty((len(rows.y), 0))),
+        y=Units.of(schema).standardised(rows.y) if family.is_least_squares else rows.y,
+        weights=weights,
+        has_sampling_weights=has_sampling_weights,
+        n_classes=rows.outcome.count,
+        outcome_mean=math.nan if outcome is None else outcome.mean,
+        outcome_sd=math.nan if outcome is None else outcome.scale,
+        column=column,
+        spells=lambda: spells_of(rows.table, schema).take(rows.training_indices),
+        remember=lambda _, compute: compute(),
+    )
+    return family.likelihood(site_rows)
 
 
 def _has_fractional_weights(rows: Rows) -> bool:
@@ -115,9 +153,8 @@ def _squares_by_patient(slopes: np.ndarray, rows: Rows) -> np.ndarray:
     Only the total shows which they are. Each copy of a row is a patient, unless the study's group says whose it is.
     """
     has_weights = rows.schema.options.weights is not None
-    patients = rows.table.groups if has_weights else rows.table.patient_numbers
+    patients = _of_training_rows(rows.table.groups if has_weights else rows.table.patient_numbers, rows)
     if patients is not None:
-        patients = patients[rows.training_indices]
         slopes = np.array([np.bincount(patients, of_function) for of_function in slopes])
     squares = np.einsum("fr,fr->f", slopes, slopes)
     if patients is not None or not has_weights:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from dsml_flower.tables.schema import Schema
 
 
@@ -29,3 +31,7 @@ class Units(NamedTuple):
     def of_sums(self) -> float:
         """The unit of a loss, a gradient and a curvature."""
         return self.error * self.weight
+
+    def standardised(self, values: np.ndarray) -> np.ndarray:
+        """Return outcomes, or intercepts, as the sites use them."""
+        return (values - self.centre) / self.scale
