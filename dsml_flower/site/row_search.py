@@ -121,13 +121,17 @@ def _key_column(rows: Rows) -> _KeyColumn:
     # Only its term is encoded, since a regression never makes the whole matrix.
     term_index = int(np.searchsorted(np.cumsum(design.widths), position, "right"))
     term = design.model_terms[term_index]
-    term_matrix = replace(design, terms=(term,)).encode(table)[0]
-    encoded = term_matrix[:, position - sum(design.widths[:term_index])]
+    place_in_term = position - sum(design.widths[:term_index])
+    feature, column = next(design.paired_with(table, [design.feature(term[0].feature)]))
+    if len(term) == 1 and feature.levels is not None:  # A category may have thousands of columns.
+        encoded = (design.slots_of(feature, column) == place_in_term).astype(float)
+    else:
+        encoded = replace(design, terms=(term,)).encode(table)[0][:, place_in_term]
     distinct = np.unique(encoded)
     if len(distinct) < _PROBES:
         return _KeyColumn(position, distinct, [])
 
-    _, column = next(design.paired_with(rows.table, [design.feature(term[0].feature)]))
+    _, column = next(design.paired_with(rows.table, [feature]))
     probes = [_probe_for(encoded), _probe_for(column.values[rows.training_indices])]
     return _KeyColumn(position, distinct, [probe for probe in probes if probe is not None])
 

@@ -28,8 +28,8 @@ def from_frame(frame: pd.DataFrame, form: str, request: ReadRequest, *, in_memor
     ]
     if index_levels:
         frame = frame.reset_index(index_levels)
-    frame = frame.reset_index(drop=True)
-    columns = [series for _, series in frame.items()]
+    # pandas would copy a whole frame twice, the second time to join its columns of one type.
+    columns = [series.reset_index(drop=True) for _, series in frame.items()]
     return RawTable(list(map(spelling, frame.columns)), columns, form, in_memory=in_memory)
 
 
