@@ -4,11 +4,32 @@ A loop takes four terms at a time. That loads each row's numbers once for all fo
 for the last one where most rows share a cell. The four tables still fit in the fastest cache.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from dsml_flower.trainers.jit import compiled
+from dsml_flower.trainers.strips import intrinsic
 
 FourCodes = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+@intrinsic
+def _add_both(_: Any, sums: Any, cell: Any, slope: Any, curvature: Any) -> Any:
+    """`sums[cell] += (slope, curvature)` as one vector. numba would store each by itself, and stores take the time."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), 2)
+        both = ir.Constant(vector, ir.Undefined)
+        for lane, value in enumerate(values[2:]):
+            both = builder.insert_element(both, value, ir.IntType(32)(lane))
+        first = builder.bitcast(context.make_array(sums)(context, builder, values[0]).data, vector.as_pointer())
+        address = builder.gep(first, [context.cast(builder, values[1], cell, types.intp)])
+        builder.store(builder.fadd(builder.load(address, align=8), both), address, align=8)
+
+    return types.none(sums, cell, slope, curvature), generate
 
 
 @compiled
@@ -22,15 +43,16 @@ def add_values(codes: FourCodes, values: np.ndarray, scores: np.ndarray) -> None
 
 @compiled
 def add_by_cell(codes: FourCodes, slopes: np.ndarray, curvatures: np.ndarray, sums: np.ndarray) -> None:
-    """Add each row's slope and curvature to its cells. `sums` is (4, 256), and complex so as to hold both."""
+    """Add each row's slope and curvature to its cells. `sums` is (4, 256, 2)."""
     a, b, c, d = codes
     of_a, of_b, of_c, of_d = sums[0], sums[1], sums[2], sums[3]
     for row in range(len(slopes)):
-        both = complex(slopes[row], curvatures[row])
-        of_a[a[row]] += both
-        of_b[b[row]] += both
-        of_c[c[row]] += both
-        of_d[d[row]] += both
+        slope = slopes[row]
+        curvature = curvatures[row]
+        _add_both(of_a, a[row], slope, curvature)
+        _add_both(of_b, b[row], slope, curvature)
+        _add_both(of_c, c[row], slope, curvature)
+        _add_both(of_d, d[row], slope, curvature)
 
 
 @compiled

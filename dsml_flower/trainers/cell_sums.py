@@ -68,13 +68,13 @@ def sums_by_cell(
     curvatures = _read_only(curvatures)
 
     def sum_four(four: Any) -> np.ndarray:
-        sums = np.zeros((n_functions, _AT_ONCE, N_CODES), complex)
+        sums = np.zeros((n_functions, _AT_ONCE, N_CODES, 2))
         for function in range(n_functions):
             add_by_cell(four, slopes[function], curvatures[function], sums[function])
-        return sums.transpose(1, 2, 0)
+        return sums.transpose(3, 1, 2, 0)
 
-    both = np.concatenate(parallel_map(sum_four, _in_fours(codes)))[: len(codes)]
-    return both.real, both.imag
+    gradient, curvature = np.concatenate(parallel_map(sum_four, _in_fours(codes)), axis=1)[:, : len(codes)]
+    return gradient, curvature
 
 
 def sums_by_crossing(first: Bands, seconds: Sequence[Bands], slopes: np.ndarray, is_large: bool) -> list[np.ndarray]:
