@@ -7,10 +7,10 @@ import numpy as np
 
 from dsml_flower.disclosure.cell_shares import NO_DOMINANT_SHARE, shares_of
 from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
-from dsml_flower.methods.additive.cells.codes import codes_of
-from dsml_flower.methods.additive.grid import Grid, Pair
+from dsml_flower.methods.additive.cells.codes import codes_of, pairs_of
+from dsml_flower.methods.additive.grid import Grid
 from dsml_flower.methods.additive.sums.messages import CellSums, CountShares, Shares, SumCells
-from dsml_flower.methods.additive.sums.terms import CodedRows, codes_of_pair
+from dsml_flower.methods.additive.sums.terms import Candidate, CodedRows, codes_of_pair
 from dsml_flower.methods.additive.sums.units import Units
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.protocol.ring import LARGEST
@@ -56,7 +56,7 @@ def sum_cells(request: SumCells, rows: Rows) -> CellSums:
     )
 
 
-def _terms_of(request: SumCells, rows: Rows) -> tuple[CodedRows, tuple[Pair, ...]]:
+def _terms_of(request: SumCells, rows: Rows) -> tuple[CodedRows, list[Candidate]]:
     """Return the rows by the model's terms, and the candidates. The compiled loops rely on these checks."""
     n_functions = rows.outcome.n_linear_predictors
     try:
@@ -73,11 +73,13 @@ def _terms_of(request: SumCells, rows: Rows) -> tuple[CodedRows, tuple[Pair, ...
     column_codes = codes_of(rows, grid)
     columns_digest = digest_of(Grid(grid.columns).arrays())
     codes = list(column_codes)
-    for pair in grid.pairs:
+    own_pairs = pairs_of(rows, whole)
+    for pair in own_pairs[:n_pairs]:
         tables = {"first": pair.first_bands, "second": pair.second_bands, "cells": pair.cells}
         key = "codes of a pair", columns_digest, pair.first, pair.second, digest_of(tables)
         codes.append(rows.remember(key, partial(codes_of_pair, pair, column_codes)))
-    return CodedRows(grid, codes, len(rows.y)), whole.pairs[n_pairs:]
+    candidates = [Candidate(own, asked.n_cells) for own, asked in zip(own_pairs, whole.pairs, strict=True)]
+    return CodedRows(grid, codes, len(rows.y)), candidates[n_pairs:]
 
 
 def _levelled_likelihood(request: SumCells, rows: Rows) -> Likelihood:

@@ -5,9 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.methods.additive.grid import Grid, Pair
+from dsml_flower.methods.additive.grid import MAX_CELLS, Grid, Pair
 from dsml_flower.support.cores import parallel_map
 from dsml_flower.trainers.cell_sums import Bands, is_worth_compiling, scores_of, sums_by_cell, sums_by_crossing
+
+
+class Candidate(NamedTuple):
+    """A pair that is no term yet."""
+
+    pair: Pair  # As this site uses it, which may leave its last cells empty.
+    n_cells: int
 
 
 class CodedRows(NamedTuple):
@@ -17,7 +24,7 @@ class CodedRows(NamedTuple):
 
     def scores(self, values: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         """Return the rows' scores, shaped (functions, rows)."""
-        return scores_of(self.codes, self.grid.by_term(values)[: len(self.codes)], intercepts, self.n_rows)
+        return scores_of(self.codes, self.grid.by_term(values), intercepts, self.n_rows)
 
     def by_cell(self, slopes: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the sums of the rows' slopes and of their curvatures, each shaped (cells, functions)."""
@@ -25,7 +32,7 @@ class CodedRows(NamedTuple):
         is_cell = np.arange(gradient.shape[1]) < np.diff(self.grid.starts)[:, None]
         return gradient[is_cell], curvature[is_cell]
 
-    def by_cell_of(self, candidates: Sequence[Pair], slopes: np.ndarray) -> np.ndarray:
+    def by_cell_of(self, candidates: Sequence[Candidate], slopes: np.ndarray) -> np.ndarray:
         """Sum the slopes over the cells of pairs that are not terms. They are too many to keep a code for each."""
         bands: dict[tuple[int, bytes], Bands] = {}
 
@@ -37,9 +44,9 @@ class CodedRows(NamedTuple):
                 bands[key] = Bands(looked_up(table, self.codes[column]), int(table.max()) + 1)
             return key
 
-        seconds = [bands[banded(pair.second, pair.second_bands)] for pair in candidates]
+        seconds = [bands[banded(pair.second, pair.second_bands)] for pair, _ in candidates]
         positions_by_first: dict[tuple[int, bytes], list[int]] = {}
-        for position, pair in enumerate(candidates):
+        for position, (pair, _) in enumerate(candidates):
             positions_by_first.setdefault(banded(pair.first, pair.first_bands), []).append(position)
         is_large = is_worth_compiling(slopes.size * len(candidates))
 
@@ -58,19 +65,19 @@ class CodedRows(NamedTuple):
 
 def codes_of_pair(pair: Pair, column_codes: np.ndarray) -> np.ndarray:
     """Return each row's cell of the pair."""
-    by_cells = np.zeros((len(pair.first_bands), 1 << 8), np.uint8)
+    by_cells = np.zeros((len(pair.first_bands), MAX_CELLS), np.uint8)
     by_cells[:, : len(pair.second_bands)] = pair.cells[np.ix_(pair.first_bands, pair.second_bands)]
-    both = column_codes[pair.first].astype(np.uint16) << 8 | column_codes[pair.second]
+    both = column_codes[pair.first].astype(np.uint16) * MAX_CELLS + column_codes[pair.second]
     return by_cells.take(both)
 
 
 def looked_up(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Return `table[codes]` of bytes. NumPy would first widen each code to eight bytes."""
-    return np.frombuffer(codes.tobytes().translate(table.tobytes().ljust(1 << 8, b"\0")), np.uint8)
+    return np.frombuffer(codes.tobytes().translate(table.tobytes().ljust(MAX_CELLS, b"\0")), np.uint8)
 
 
-def _merged(pair: Pair, by_crossing: np.ndarray) -> np.ndarray:
+def _merged(candidate: Candidate, by_crossing: np.ndarray) -> np.ndarray:
     """Add the crossings' sums up by the pair's cell."""
-    by_cell = np.zeros((pair.n_cells, by_crossing.shape[2]))
-    np.add.at(by_cell, pair.cells[: by_crossing.shape[0], : by_crossing.shape[1]], by_crossing)
+    by_cell = np.zeros((candidate.n_cells, by_crossing.shape[2]))
+    np.add.at(by_cell, candidate.pair.cells[: by_crossing.shape[0], : by_crossing.shape[1]], by_crossing)
     return by_cell
