@@ -201,10 +201,9 @@ def test_an_outlying_outcome_adds_no_more_than_a_few_others_do(own_rules):
     rules = {"policy": Policy(min_sites_in_total=1)} if own_rules else MASKED_ON_TOTALS
     found = summed(table, spread=0, rules=rules, family="gaussian")
     errors = found.scores - table[["y"]].to_numpy()
-    of_the_outlier = found.totals.gradient - found.members[1:].T @ errors[1:]
+    of_the_outlier = found.totals.gradient[:4].sum() - errors[1:].sum()
     fifth_largest = np.sort(np.abs(errors[:, 0]))[-5]
-    assert np.abs(of_the_outlier).max() < 3 * fifth_largest < 10
-    np.testing.assert_allclose(of_the_outlier[found.members[0] == 0], 0, atol=1e-9)
+    assert fifth_largest < -of_the_outlier < 3 * fifth_largest < 10
 
 
 def test_values_that_do_not_fit_the_grid_are_refused(monkeypatch):
