@@ -139,7 +139,7 @@ def _likelihood_of(rows: Rows, weights: np.ndarray, has_sampling_weights: bool) 
 
 
 def _has_fractional_weights(rows: Rows) -> bool:
-    """Return whether the weights are sampling weights. Held-back rows count too, so that every fold reads them alike."""
+    """Return whether the weights are sampling weights. Held-back rows count too, so that all folds agree."""
     name = rows.schema.options.weights
     if name is None:
         return False

@@ -1,4 +1,4 @@
-"""The units in which sums by cell travel. A masked sum has a fixed number of decimals, and so must be of a usual size."""
+"""The units in which sums by cell travel. A masked sum has a fixed number of decimals, so its size matters."""
 
 from typing import NamedTuple
 
