@@ -36,10 +36,10 @@ def scores_of(
     from dsml_flower.trainers.cell_loops import add_values
 
     fours = _in_fours(codes)
-    tables = np.zeros((len(intercepts), len(fours) * _AT_ONCE, N_CODES))
+    by_term = np.zeros((len(intercepts), len(fours) * _AT_ONCE, N_CODES))
     for term, term_values in enumerate(values):
-        tables[:, term, : len(term_values)] = term_values.T
-    tables = tables.reshape(len(intercepts), len(fours), _AT_ONCE, N_CODES)
+        by_term[:, term, : len(term_values)] = term_values.T
+    tables = by_term.reshape(len(intercepts), len(fours), _AT_ONCE, N_CODES)
 
     def add_to_block(start: int) -> None:
         block = slice(start, start + _BLOCK_ROWS)
@@ -87,7 +87,7 @@ def sums_by_crossing(first: Bands, seconds: Sequence[Bands], slopes: np.ndarray,
 
         first_codes = _read_only(first.codes)
         slopes = _read_only(slopes)
-        sums = []
+        sums: list[np.ndarray] = []
         for four in _in_fours([second.codes for second in seconds]):
             of_four = np.zeros((n_functions, _AT_ONCE, n_crossings))
             for function in range(n_functions):
