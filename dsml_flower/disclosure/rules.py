@@ -1,5 +1,6 @@
 """Every rule, in the order in which a study meets them."""
 
+from dsml_flower.disclosure.cell_shares import NO_DOMINANT_SHARE
 from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES
 from dsml_flower.disclosure.common_values import COMMON_VALUES_ONLY
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
@@ -94,6 +95,7 @@ RULES: tuple[Rule, ...] = (
     LUMPED_VALUES,
     NARROW_HESSIAN,
     NO_DOMINANT_ROW,
+    NO_DOMINANT_SHARE,
     NO_DOMINANT_PATIENT,
     MERGED_SCORES,
     SITE_FIGURES,
