@@ -1,0 +1,146 @@
+"""The course of an additive fit: the columns' curves, two searches for pairs, and then all terms together."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.methods.additive.cells.finding import ColumnCells
+from dsml_flower.methods.additive.cells.pairing import CountedPair
+from dsml_flower.methods.additive.fitting.asking import Asker
+from dsml_flower.methods.additive.fitting.bands import bands_of, count_bands
+from dsml_flower.methods.additive.fitting.descent import Descent, Proposal
+from dsml_flower.methods.additive.fitting.priors import Side, column_prior, side_of
+from dsml_flower.methods.additive.fitting.screening import candidate_of, count_passing, evidence_for
+from dsml_flower.methods.additive.grid import Grid
+
+MAX_PAIRED_COLUMNS = 32  # The work of a search grows with their square.
+_SHORT_STEP = 0.3  # of a step that cannot be taken back, since pairs are judged at its end or no trip follows
+_MIN_FREEDOM = 0.1  # A pair with less has shrunk to nothing.
+
+
+class _Stage(NamedTuple):
+    """Some steps. They end once the next would be below a share of the model's sampling variance."""
+
+    min_steps: int
+    max_steps: int
+    share_of_noise: float
+
+
+_BEFORE_FIRST_SEARCH = _Stage(4, 8, 0.3)
+_BEFORE_SECOND_SEARCH = _Stage(3, 6, 0.3)
+_LAST = _Stage(4, 20, 0.05)
+
+
+class Terms(NamedTuple):
+    """A fitted model, with each term centred on the patients."""
+
+    grid: Grid
+    values: np.ndarray  # (cells, functions)
+    intercepts: np.ndarray
+    patients: np.ndarray  # by cell
+    losses: list[float]  # one for each trip
+    has_settled: bool
+
+
+def fit_terms(asker: Asker, cells: ColumnCells, max_pairs: int) -> Terms:
+    """Fit a curve for each column, and add the pairs that help."""
+    grid = cells.grid
+    patients = grid.by_term(cells.patients)
+    priors = list(map(column_prior, grid.columns, patients, grid.by_term(cells.centres)))
+    start, scale = asker.start(grid)
+    descent = Descent(grid, priors, start, scale)
+
+    n_varying = sum(cuts.n_cells > 1 for cuts in grid.columns)
+    if max_pairs and n_varying > 1:
+        proposal, _ = _descend(descent, asker, _BEFORE_FIRST_SEARCH)
+        search = _PairSearch(descent, asker, patients)
+        search.add_pairs(proposal, math.ceil(max_pairs / 2))
+        # The second search finds what the strongest pairs hid, and passes over those that only copied them.
+        if 0 < len(descent.grid.pairs) < max_pairs and search.remaining:
+            proposal, _ = _descend(descent, asker, _BEFORE_SECOND_SEARCH)
+            search.add_pairs(proposal, max_pairs - len(descent.grid.pairs))
+        patients += search.added_patients
+
+    proposal, has_settled = _descend(descent, asker, _LAST)
+    point = asker.unit * (descent.position.point + _SHORT_STEP * proposal.step)
+    losses = [asker.unit**2 * loss for loss in descent.losses]
+    terms = Terms(descent.grid, point[:-1], point[-1], np.concatenate(patients), losses, has_settled)
+    return _without_idle_pairs(_centred(terms), descent.smoothness.freedom)
+
+
+def _descend(descent: Descent, asker: Asker, stage: _Stage) -> tuple[Proposal, bool]:
+    """Take a stage's steps. Return the next one, and whether that is small enough to have ended the stage."""
+    for n_steps in range(stage.max_steps):
+        proposal = descent.propose()
+        if n_steps >= stage.min_steps and descent.is_within(proposal, stage.share_of_noise):
+            return proposal, True
+        there, _ = asker.at(descent.grid, descent.position.point + proposal.step)
+        descent.advance(proposal, there)
+    proposal = descent.propose()
+    return proposal, descent.is_within(proposal, share_of_noise=1)
+
+
+class _PairSearch:
+    """The pairs of the columns that matter most. Counting their patients takes a trip."""
+
+    def __init__(self, descent: Descent, asker: Asker, patients: list[np.ndarray]) -> None:
+        self.descent = descent
+        self.asker = asker
+        self.added_patients: list[np.ndarray] = []
+        self.sides: dict[int, Side] = {}
+
+        columns = descent.grid.columns
+        values = descent.grid.by_term(descent.position.point[:-1])
+        varying = [index for index, cuts in enumerate(columns) if cuts.n_cells > 1]
+        varying.sort(key=lambda index: -patients[index] @ np.square(values[index]).sum(axis=1))
+        n_bands = count_bands(int(patients[0].sum()), n_functions=values[0].shape[1])
+        bands = {}
+        for index in sorted(varying[:MAX_PAIRED_COLUMNS]):
+            bands[index] = bands_of(columns[index], patients[index], values[index], n_bands)
+            self.sides[index] = side_of(columns[index], bands[index], patients[index], values[index])
+        self.remaining: list[CountedPair] = asker.count_pairs(bands)
+
+    def add_pairs(self, proposal: Proposal, most: int) -> None:
+        """Take a step, in whose trip the gradient is also summed over every remaining pair's cells, and add the best."""
+        descent = self.descent
+        proposal = proposal.shortened(_SHORT_STEP)
+        pairs = [counted.pair for counted in self.remaining]
+        there, gradients = self.asker.at(descent.grid, descent.position.point + proposal.step, pairs)
+        descent.advance(proposal, there, whole=True)
+
+        # A prior is large, so only the chosen pairs' are kept.
+        curvatures = descent.grid.by_term(there.curvature[:-1])
+        evidence = [
+            evidence_for(candidate_of(counted, gradient, self.sides, curvatures), descent.dispersion)
+            for counted, gradient in zip(self.remaining, gradients, strict=True)
+        ]
+        ranking = sorted(range(len(evidence)), key=lambda index: -evidence[index])
+        n_chosen = min(most, count_passing([evidence[index] for index in ranking], len(descent.grid.pairs)))
+        chosen = [
+            candidate_of(self.remaining[index], gradients[index], self.sides, curvatures) for index in ranking[:n_chosen]
+        ]
+        descent.add(chosen)
+        self.added_patients += [candidate.patients for candidate in chosen]
+        self.remaining = [self.remaining[index] for index in sorted(ranking[n_chosen:])]
+
+
+def _centred(terms: Terms) -> Terms:
+    """Move each term's mean over the patients into the intercepts."""
+    grid = terms.grid
+    means = [
+        np.average(values, axis=0, weights=np.maximum(patients, 1))
+        for values, patients in zip(grid.by_term(terms.values), grid.by_term(terms.patients), strict=True)
+    ]
+    values = terms.values - np.repeat(means, np.diff(grid.starts), axis=0)
+    return terms._replace(values=values, intercepts=terms.intercepts + np.sum(means, axis=0))
+
+
+def _without_idle_pairs(terms: Terms, freedom: list[float]) -> Terms:
+    grid = terms.grid
+    n_columns = len(grid.columns)
+    is_kept = np.array(freedom) >= _MIN_FREEDOM
+    is_kept[:n_columns] = True
+    pairs = tuple(pair for pair, kept in zip(grid.pairs, is_kept[n_columns:], strict=True) if kept)
+    cells = np.repeat(is_kept, np.diff(grid.starts))
+    return terms._replace(grid=Grid(grid.columns, pairs), values=terms.values[cells], patients=terms.patients[cells])

@@ -1,0 +1,86 @@
+"""Which pairs to add: those in whose cells the residuals follow a pattern, beyond chance.
+
+Each component of a pair's prior gives a score test for a variance (Lin, 1997), whose distribution is matched to a
+chi-squared by Satterthwaite's method. The pairs then pass by the rule of Benjamini and Hochberg. So a table with many
+real interactions gets its weak ones too, and a table of noise gets none.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.methods.additive.cells.pairing import CountedPair
+from dsml_flower.methods.additive.fitting.priors import Prior, Side, pair_prior
+from dsml_flower.methods.additive.grid import Pair
+
+_FALSE_DISCOVERY_RATE = 0.4  # It can be high, since a pair that is not borne out shrinks to nothing.
+_TINY = np.finfo(float).tiny
+
+
+class Candidate(NamedTuple):
+    """A pair that the model does not have yet. The arrays are by its cells."""
+
+    pair: Pair
+    patients: np.ndarray
+    prior: Prior
+    gradient: np.ndarray
+    curvature: np.ndarray  # an estimate, from its two columns' own
+
+
+def candidate_of(
+    counted: CountedPair, gradient: np.ndarray, sides: Mapping[int, Side], curvatures: Sequence[np.ndarray]
+) -> Candidate:
+    """Return a counted pair with its prior. `sides` and `curvatures` are by column."""
+    pair = counted.pair
+    prior = pair_prior(pair, counted.crossings, sides[pair.first], sides[pair.second])
+    return Candidate(pair, counted.patients, prior, gradient, _curvature_by_cell(counted, curvatures))
+
+
+def _curvature_by_cell(counted: CountedPair, curvatures: Sequence[np.ndarray]) -> np.ndarray:
+    """Share out the curvature as if a patient's were a product of one factor for each of their two bands."""
+    pair = counted.pair
+    crossings = counted.crossings
+    first = _added_by(pair.first_bands, curvatures[pair.first]) / np.maximum(crossings.sum(axis=1), 1)[:, None]
+    second = _added_by(pair.second_bands, curvatures[pair.second]) / np.maximum(crossings.sum(axis=0), 1)[:, None]
+    by_crossing = crossings[..., None] * first[:, None] * second
+    by_cell = _added_by(pair.cells.ravel(), by_crossing.reshape(crossings.size, -1))
+    return by_cell * curvatures[pair.first].sum(axis=0) / np.maximum(by_cell.sum(axis=0), _TINY)
+
+
+def _added_by(groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    totals = np.zeros((int(groups.max()) + 1, rows.shape[1]))
+    np.add.at(totals, groups, rows)
+    return totals
+
+
+def evidence_for(candidate: Candidate, dispersion: float) -> float:
+    """Return the log-likelihood that the best of a pair's components would gain."""
+    gradient = candidate.gradient
+    curvature = candidate.curvature
+    n_functions = gradient.shape[1]
+    best = 0.0
+    for component in candidate.prior.components:
+        # For each function: the statistic, with its mean and half its variance if the pair had no effect.
+        statistic = (gradient * (component @ gradient)).sum(axis=0) / dispersion
+        mean = component.diagonal() @ curvature
+        half_variance = (curvature * (np.square(component) @ curvature)).sum(axis=0)
+        if not half_variance.all():
+            continue
+        ratio = np.mean(statistic / mean)
+        freedom = n_functions**2 / np.sum(half_variance / mean**2)
+        if ratio > 1:
+            best = max(best, freedom * (ratio - 1 - math.log(ratio)) / 2)
+    return best
+
+
+def count_passing(evidence: Sequence[float], n_passed_before: int) -> int:
+    """Return how many candidates pass. Their `evidence` is in order, the strongest first."""
+    n_tests = n_passed_before + len(evidence)
+    n_passing = 0
+    for rank, gain in enumerate(evidence, start=1):
+        p_value = math.erfc(math.sqrt(gain))
+        if p_value <= _FALSE_DISCOVERY_RATE * (n_passed_before + rank) / n_tests:
+            n_passing = rank
+    return n_passing

@@ -1,0 +1,74 @@
+"""An additive model with pairs (Hastie and Tibshirani, 1986; Lou and others, 2013), from totals over its cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsml_flower.families import family_named
+from dsml_flower.methods.additive.cells.finding import find_cuts
+from dsml_flower.methods.additive.fitting.asking import Asker
+from dsml_flower.methods.additive.fitting.course import fit_terms
+from dsml_flower.methods.additive.predictor import AdditivePredictor
+from dsml_flower.methods.additive.report.explaining import sections_of
+from dsml_flower.methods.additive.settings import AdditiveSettings
+from dsml_flower.methods.base import Fit, StandardMethod
+from dsml_flower.methods.checks import require_count
+from dsml_flower.methods.needs import Needs
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.report.convergence import Convergence
+from dsml_flower.support.cores import single_threaded_blas
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
+from dsml_flower.tables.options import ColumnOptions
+
+FAMILIES = ("binomial", "gaussian", "poisson", "cox")
+_USUAL_MAX_PAIRS = 40
+_MAX_PAIRS = 200
+
+
+@dataclass(kw_only=True, eq=False)
+class Additive(AdditiveSettings, StandardMethod):
+    """A curve for each column, and a table for each of a few pairs of columns. It finds its own smoothness.
+
+    family: binomial (the default, for two classes or more), gaussian, poisson or cox. The study can name it instead.
+    pairs: the most pairs of columns. The default is as many as help, up to 40.
+    """
+
+    family: str | None = None
+
+    held_for_the_study = (*StandardMethod.held_for_the_study, "family")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pairs is not None:
+            require_count(self, "pairs", minimum=0, maximum=_MAX_PAIRS)
+        if self.family is not None:
+            family_named(self.family)
+
+    def needs(self) -> Needs:
+        return Needs(replies=REPLIES, families=FAMILIES, takes_weights=True, is_scale_free=True)
+
+    def require_suited(self, options: ColumnOptions) -> None:
+        super().require_suited(options)
+        formula = options.formulas().model
+        if formula is not None and any(len(term) > 1 or term[0].df for term in formula.terms):
+            raise InputError(
+                "The additive model finds its own curves and pairs, so its ⟦formula⟧ cannot have a spline or an "
+                "interaction. Name the columns alone, or use ⟦strategy=newton⟧."
+            )
+
+    @single_threaded_blas()
+    def train(self, sites: Federation) -> Fit:
+        """Cut each column into cells, fit the curves, add pairs, and explain the result."""
+        cells = find_cuts(sites)
+        terms = fit_terms(Asker(sites, cells), cells, _USUAL_MAX_PAIRS if self.pairs is None else self.pairs)
+        has_intercept = sites.schema.family.has_intercept
+        intercepts = terms.intercepts if has_intercept else np.zeros_like(terms.intercepts)
+        predictor = AdditivePredictor(terms.grid, terms.values, intercepts)
+
+        fit = Fit(predictor, sections=[Convergence("loss", terms.losses, settled=terms.has_settled)])
+        if sites.delivered:
+            fit.sections += sections_of(sites, predictor, terms.patients, cells.centres)
+        if not terms.has_settled:
+            fit.warnings.append(Notice.general("The curves were still changing at the last trip. Try fewer ⟦pairs⟧."))
+        return fit
