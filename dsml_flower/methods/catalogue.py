@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
-from dsml_flower.methods import auto, regression, sgd
+from dsml_flower.methods import additive, auto, regression, sgd
 from dsml_flower.methods.entry import Entry
 from dsml_flower.methods.installed_settings import require_usable
 from dsml_flower.methods.repeating import follows_from_its_settings
@@ -24,6 +24,7 @@ STRATEGIES = {
         regression.NEWTON,
         landmark.LANDMARK,
         cascade.CASCADE,
+        additive.ADDITIVE,
         auto.AUTO,
     )
 }
@@ -31,7 +32,7 @@ DEFAULT_FOR_CLASSES = landmark.LANDMARK.name  # It sends no row, and learns from
 DEFAULT_FOR_FORMULAS = regression.NEWTON.name
 
 SITE_HALVES = {prefix: entry.site_module for entry in STRATEGIES.values() for prefix in entry.message_prefixes}
-SITE_HALVES |= regression.SITE_HALVES
+SITE_HALVES |= regression.SITE_HALVES | additive.SITE_HALVES
 STRATEGY_CLASSES.update({name: entry.class_name for name, entry in STRATEGIES.items()})
 
 _reserved_names: set[str] = set()

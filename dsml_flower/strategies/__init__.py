@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from dsml_flower.flower_adapters.legacy import as_legacy as as_legacy
     from dsml_flower.flower_adapters.stock_dsvm import DSVM as DSVM
     from dsml_flower.flower_adapters.stock_sgd import OneShotSGD as OneShotSGD
+    from dsml_flower.methods.additive.server import Additive as Additive
     from dsml_flower.methods.auto.server import Auto as Auto
     from dsml_flower.methods.regression.server import Regression as Regression
     from dsml_flower.methods.svm.cascade.server import CascadeSVM as CascadeSVM

@@ -5,15 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsml_flower.families import family_named
+from dsml_flower.methods.additive.cells import messages as counts
 from dsml_flower.methods.additive.cells.finding import find_cuts
 from dsml_flower.methods.additive.fitting.asking import Asker
 from dsml_flower.methods.additive.fitting.course import fit_terms
 from dsml_flower.methods.additive.predictor import AdditivePredictor
 from dsml_flower.methods.additive.report.explaining import sections_of
 from dsml_flower.methods.additive.settings import AdditiveSettings
+from dsml_flower.methods.additive.sums.asking import find_max_share
+from dsml_flower.methods.additive.sums.messages import CellSums, Shares
 from dsml_flower.methods.base import Fit, StandardMethod
 from dsml_flower.methods.checks import require_count
 from dsml_flower.methods.needs import Needs
+from dsml_flower.methods.regression.hazards.of_any_model import (
+    replies_for_a_baseline,
+    require_suited_times,
+    with_baseline_hazard,
+)
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.convergence import Convergence
 from dsml_flower.support.cores import single_threaded_blas
@@ -46,10 +54,20 @@ class Additive(AdditiveSettings, StandardMethod):
             family_named(self.family)
 
     def needs(self) -> Needs:
-        return Needs(replies=REPLIES, families=FAMILIES, takes_weights=True, is_scale_free=True)
+        return Needs(
+            replies=(*counts.REPLIES, CellSums),
+            replies_if_masked=(Shares,),
+            replies_by_options=replies_for_a_baseline,
+            families=FAMILIES,
+            takes_weights=True,
+            is_scale_free=True,
+        )
 
     def require_suited(self, options: ColumnOptions) -> None:
         super().require_suited(options)
+        require_suited_times(options)
+        if options.baseline == "shared":
+            raise InputError("⟦baseline=shared⟧ cannot be combined with additive. Use ⟦strategy=newton⟧.")
         formula = options.formulas().model
         if formula is not None and any(len(term) > 1 or term[0].df for term in formula.terms):
             raise InputError(
@@ -59,9 +77,13 @@ class Additive(AdditiveSettings, StandardMethod):
 
     @single_threaded_blas()
     def train(self, sites: Federation) -> Fit:
+        return with_baseline_hazard(sites, self._fit)
+
+    def _fit(self, sites: Federation) -> Fit:
         """Cut each column into cells, fit the curves, add pairs, and explain the result."""
-        cells = find_cuts(sites)
-        terms = fit_terms(Asker(sites, cells), cells, _USUAL_MAX_PAIRS if self.pairs is None else self.pairs)
+        cells, max_share = sites.together([(sites.schema, find_cuts), (sites.schema, find_max_share)])
+        max_pairs = _USUAL_MAX_PAIRS if self.pairs is None else self.pairs
+        terms = fit_terms(Asker(sites, cells, max_share), cells, max_pairs)
         has_intercept = sites.schema.family.has_intercept
         intercepts = terms.intercepts if has_intercept else np.zeros_like(terms.intercepts)
         predictor = AdditivePredictor(terms.grid, terms.values, intercepts)

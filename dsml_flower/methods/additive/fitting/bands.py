@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from dsml_flower.methods.additive.grid import Cuts
+from dsml_flower.methods.additive.grid import MAX_BANDS, Cuts
 
 _MIN_BANDS = 4
-_MAX_BANDS = 16
 _FEW_FUNCTIONS = 3
 _WEIGHT_OF_THE_CURVE = 0.25  # The rest goes to the cells' ranks.
 
@@ -13,7 +12,7 @@ _WEIGHT_OF_THE_CURVE = 0.25  # The rest goes to the cells' ranks.
 def count_bands(n_patients: int, n_functions: int) -> int:
     """Return the bands of one column: 8 for 1,000 patients, and 16 from about 16,000. Many classes have fewer."""
     patients_behind_a_function = n_patients / max(1, n_functions / _FEW_FUNCTIONS)
-    return int(np.clip(round(3 + np.cbrt(patients_behind_a_function) / 2), _MIN_BANDS, _MAX_BANDS))
+    return int(np.clip(round(3 + np.cbrt(patients_behind_a_function) / 2), _MIN_BANDS, MAX_BANDS))
 
 
 def bands_of(cuts: Cuts, patients: np.ndarray, values: np.ndarray, n_bands: int) -> np.ndarray:

@@ -55,7 +55,8 @@ def fit_terms(asker: Asker, cells: ColumnCells, max_pairs: int) -> Terms:
     if max_pairs and n_varying > 1:
         proposal, _ = _descend(descent, asker, _BEFORE_FIRST_SEARCH)
         search = _PairSearch(descent, asker, patients)
-        search.add_pairs(proposal, math.ceil(max_pairs / 2))
+        if search.remaining:
+            search.add_pairs(proposal, math.ceil(max_pairs / 2))
         # The second search finds what the strongest pairs hid, and passes over those that only copied them.
         if 0 < len(descent.grid.pairs) < max_pairs and search.remaining:
             proposal, _ = _descend(descent, asker, _BEFORE_SECOND_SEARCH)
@@ -118,7 +119,8 @@ class _PairSearch:
         ranking = sorted(range(len(evidence)), key=lambda index: -evidence[index])
         n_chosen = min(most, count_passing([evidence[index] for index in ranking], len(descent.grid.pairs)))
         chosen = [
-            candidate_of(self.remaining[index], gradients[index], self.sides, curvatures) for index in ranking[:n_chosen]
+            candidate_of(self.remaining[index], gradients[index], self.sides, curvatures)
+            for index in ranking[:n_chosen]
         ]
         descent.add(chosen)
         self.added_patients += [candidate.patients for candidate in chosen]

@@ -42,7 +42,9 @@ def column_prior(cuts: Cuts, patients: np.ndarray, centres: np.ndarray) -> Prior
         "jump": _jumps(positions),
         "spike": np.eye(n_values),
     }
-    components = {name: _padded(_centred(matrix, shares[:n_values]), cuts.n_cells) for name, matrix in of_values.items()}
+    components = {
+        name: _padded(_centred(matrix, shares[:n_values]), cuts.n_cells) for name, matrix in of_values.items()
+    }
     if cuts.n_cells > n_values:
         is_gap = np.arange(cuts.n_cells) == cuts.gap_cell
         components["level"] = _centred(np.diag(is_gap.astype(float)), shares)

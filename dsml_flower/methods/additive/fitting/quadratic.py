@@ -50,7 +50,9 @@ class Quadratic:
             products = _inner(steps, changes)
             earlier = np.tril(products, -1)
             self.directions = np.concatenate([expected_changes, changes], axis=-1)
-            self.middle = np.block([[_inner(steps, expected_changes), earlier], [earlier.T, -np.diag(products.diagonal())]])
+            self.middle = np.block(
+                [[_inner(steps, expected_changes), earlier], [earlier.T, -np.diag(products.diagonal())]]
+            )
 
     def change_over(self, step: np.ndarray) -> np.ndarray:
         """Return the Hessian times a step."""

@@ -42,7 +42,9 @@ class Smoothness:
         """Move the variances towards the most likely ones, given a `Minimum` by term."""
         squares = []
         freedoms = []
-        for prior, variances, pull, precision in zip(self.priors, self.variances, pulls, marginal_precisions, strict=True):
+        for prior, variances, pull, precision in zip(
+            self.priors, self.variances, pulls, marginal_precisions, strict=True
+        ):
             scales = variances / dispersion
             squares.append(scales**2 * np.einsum("mcf,cf->m", prior.components @ pull, pull))
             freedoms.append(scales * np.tensordot(prior.components, precision, axes=2))
