@@ -103,7 +103,7 @@ class _PairSearch:
         self.remaining: list[CountedPair] = asker.count_pairs(bands)
 
     def add_pairs(self, proposal: Proposal, most: int) -> None:
-        """Take a step, in whose trip the gradient is also summed over every remaining pair's cells, and add the best."""
+        """Take a step, whose trip also sums the gradient over every remaining pair's cells, and add the best."""
         descent = self.descent
         proposal = proposal.shortened(_SHORT_STEP)
         pairs = [counted.pair for counted in self.remaining]

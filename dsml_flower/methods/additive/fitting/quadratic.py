@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 _TINY = np.finfo(float).tiny
-# A secant is kept if so much of its curvature is not in the later ones. Where the Hessian varies, a little is all error.
+# A secant is kept if so much of its curvature is not in the later ones. If the Hessian varies, a little is all error.
 _NEW_IF_EXACT = 1e-6
 _NEW_OTHERWISE = 0.1
 
