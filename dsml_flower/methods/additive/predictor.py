@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from dsml_flower.methods.additive import exports
 from dsml_flower.methods.additive.gaps import GapsInCells
-from dsml_flower.methods.additive.grid import Cuts, Grid
+from dsml_flower.methods.additive.grid import Cuts, Grid, Pair
 from dsml_flower.models.baseline_hazard import BaselineHazard
 from dsml_flower.models.export.forms import Lookup, OnnxForm, SklearnForm
 from dsml_flower.models.predictors import Predictor, register_predictor
@@ -109,33 +109,40 @@ class AdditivePredictor(Predictor):
 
     def _values_of_terms(self, X: np.ndarray) -> Iterator[np.ndarray]:
         """Yield each term's values for these rows, shaped (rows, functions)."""
-        for cells, values in zip(X.T, self._by_cell, strict=True):
+        for cells, values in zip(self._cells_of_terms(X), self._values_by_term, strict=True):
             yield values.take(cells, axis=0)
-        for pair, (first_bands, second_bands, values) in zip(self.grid.pairs, self._by_crossing, strict=True):
-            crossings = first_bands.take(X[:, pair.first]) + second_bands.take(X[:, pair.second])
-            yield values.take(crossings, axis=0)
+
+    def _cells_of_terms(self, X: np.ndarray) -> Iterator[np.ndarray]:
+        yield from X.T
+        for pair, crossings in zip(self.grid.pairs, self._crossings, strict=True):
+            yield crossings.cells.take(
+                crossings.first.take(X[:, pair.first]) + crossings.second.take(X[:, pair.second])
+            )
 
     @cached_property
-    def _by_cell(self) -> list[np.ndarray]:
-        """Each column's values, and then zeros for `NO_CELL`."""
-        by_term = self.grid.by_term(self.values)
-        return [np.pad(values, ((0, 1), (0, 0))) for values in by_term[: len(self.grid.columns)]]
+    def _values_by_term(self) -> list[np.ndarray]:
+        """Each term's values, and then zeros for `NO_CELL`."""
+        return [np.pad(values, ((0, 1), (0, 0))) for values in self.grid.by_term(self.values)]
 
     @cached_property
-    def _by_crossing(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each pair, what its two columns' cells add to the number of a crossing, and each crossing's values.
+    def _crossings(self) -> list["_Crossings"]:
+        return [_Crossings.of(pair) for pair in self.grid.pairs]
 
-        `NO_CELL` has a last band of its own, whose crossings are 0.
-        """
-        tables = []
-        by_term = self.grid.by_term(self.values)
-        for pair, values in zip(self.grid.pairs, by_term[len(self.grid.columns) :], strict=True):
-            n_first, n_second = pair.cells.shape
-            first_bands = np.append(pair.first_bands.astype(np.intp), n_first)
-            second_bands = np.append(pair.second_bands.astype(np.intp), n_second)
-            by_crossing = np.pad(values[pair.cells], ((0, 1), (0, 1), (0, 0)))
-            tables.append((first_bands * (n_second + 1), second_bands, by_crossing.reshape(-1, values.shape[1])))
-        return tables
+
+class _Crossings(NamedTuple):
+    """A pair's crossings, numbered row by row. In each column, `NO_CELL` has a last band of its own."""
+
+    first: np.ndarray  # What each of the column's cells adds to the number of a crossing, as is the next.
+    second: np.ndarray
+    cells: np.ndarray  # The pair's cell at each crossing.
+
+    @classmethod
+    def of(cls, pair: Pair) -> Self:
+        n_first, n_second = pair.cells.shape
+        first_bands = np.append(pair.first_bands.astype(np.intp), n_first)
+        second_bands = np.append(pair.second_bands.astype(np.intp), n_second)
+        cells = np.pad(pair.cells.astype(np.intp), (0, 1), constant_values=NO_CELL)
+        return cls(first_bands * (n_second + 1), second_bands, cells.ravel())
 
 
 def _cells_of(cuts: Cuts, design: Design, column: Column) -> np.ndarray:
