@@ -36,7 +36,7 @@ def made_up_model(classes=("no", "yes")):
     n_functions = 1 if len(classes) == 2 else len(classes)
     by_function = np.column_stack([np.roll(values, shift) for shift in range(n_functions)])
     schema = Schema(
-        outcome=Classes(kind="classes", column="label", names=classes),
+        outcome=Classes(kind="classes", column="label", names=classes, as_text=True),
         design=Design(features=FEATURES, order=("age", "dose", "ward"), variance=1.0),
         options=ColumnOptions(label="label"),
     )

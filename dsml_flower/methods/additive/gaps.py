@@ -8,7 +8,6 @@ from dsml_flower.methods.additive.grid import Cuts, Grid
 from dsml_flower.support.text import listed
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.filling import Filling
-from dsml_flower.tables.names import column_key
 
 _MAX_LEVELS_NAMED = 3
 
@@ -24,11 +23,11 @@ class GapsInCells(Filling):
 
     def expects_gaps(self, feature: Feature) -> bool:
         cuts = self._cuts_of(feature)
-        return cuts.gap_cell >= cuts.n_value_cells or feature.expects_gaps
+        return feature.expects_gaps or (cuts is not None and cuts.gap_cell == cuts.n_value_cells)
 
     def of_gap(self, feature: Feature) -> str:
         cuts = self._cuts_of(feature)
-        if cuts.n_cells == 1:
+        if cuts is None or cuts.n_cells == 1:
             return "any value, since the column has no effect"
         if cuts.is_category:
             levels = [feature.slots[slot] for slot in np.flatnonzero(cuts.cell_of_slot == cuts.gap_cell)]
@@ -40,5 +39,5 @@ class GapsInCells(Filling):
             bounds.append(f"up to {cuts.edges[cuts.gap_cell]:.6g}")
         return f"a value {' and '.join(bounds)}"
 
-    def _cuts_of(self, feature: Feature) -> Cuts:
-        return next(cuts for cuts in self.grid.columns if column_key(cuts.feature) == column_key(feature.name))
+    def _cuts_of(self, feature: Feature) -> Cuts | None:
+        return next((cuts for cuts in self.grid.columns if cuts.feature == feature.name), None)

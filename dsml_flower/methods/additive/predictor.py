@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from dsml_flower.methods.additive import exports
+from dsml_flower.methods.additive.cells.counting import code_values
 from dsml_flower.methods.additive.gaps import GapsInCells
 from dsml_flower.methods.additive.grid import Cuts, Grid, Pair
 from dsml_flower.models.baseline_hazard import BaselineHazard
@@ -18,6 +19,7 @@ from dsml_flower.support.lazy import cached_property
 from dsml_flower.support.serialisation.arrays import Arrays, checked
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula.strata import count_strata
+from dsml_flower.tables.read.precision import as_decimals
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Column, Table
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from dsml_flower.models.export.onnx_graph import Value
 
 NO_CELL = -1  # Of a level that training never saw. As an index it picks the 0 that ends each table of values.
+_WORTH_COMPILING = 10_000_000  # Values. For fewer, loading the sites' loop takes longer than it saves.
 _BLOCK_ROWS = 2**15  # Their sums stay in the cache while all terms are added.
 
 
@@ -47,14 +50,14 @@ class AdditivePredictor(Predictor):
     hazard: BaselineHazard | None = field(default=None, kw_only=True)
 
     def arrays(self) -> Arrays:
-        arrays = {**cast(Any, self.grid).arrays(), "values": self.values, "intercepts": self.intercepts}
+        arrays = {**self.grid.arrays(), "values": self.values, "intercepts": self.intercepts}
         if self.hazard is not None:
             arrays |= self.hazard.arrays()
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        grid = cast(Any, Grid).from_arrays(arrays, schema.design)
+        grid = Grid.from_arrays(arrays, schema.design)
         n_functions = schema.outcome.n_linear_predictors
         values = checked(arrays, "values", (grid.n_cells, n_functions))
         intercepts = checked(arrays, "intercepts", (n_functions,))
@@ -146,12 +149,27 @@ class _Crossings(NamedTuple):
 
 
 def _cells_of(cuts: Cuts, design: Design, column: Column) -> np.ndarray:
-    """Return each row's cell in one column."""
-    read = design.cells_of(design.feature(cuts.feature), column)
-    if cuts.is_category:
-        cells = np.append(cuts.cell_of_slot.astype(np.int16), NO_CELL)[read]
+    """Return each row's cell in one column, as a site finds it."""
+    if cuts.is_category or column.levels is not None:
+        return cuts.cells_of(design, column)
+    if len(column.values) * len(design.features) < _WORTH_COMPILING:
+        cells = cuts.cells_of(design, column)
     else:
-        cells = np.searchsorted(cuts.edges, read)
-    if not column.complete:
-        cells[column.missing()] = cuts.gap_cell
+        cells = np.empty(len(column.values), np.uint8)
+        code_values(column.values, cuts.edges, cuts.gap_cell, design.feature(cuts.feature), cells)
+    _put_back_on_edges(cells, column.values, cuts)
     return cells
+
+
+def _put_back_on_edges(cells: np.ndarray, values: np.ndarray, cuts: Cuts) -> None:
+    """Overwrite the cell of each value that 32-bit storage has lifted off an edge, as it makes 6.3000002 of 6.3.
+
+    The reader restores a column of such values, but cannot tell a few among others.
+    """
+    with np.errstate(over="ignore"):
+        stored = cuts.edges.astype(np.float32).astype(float)
+    lifted = np.flatnonzero((stored > cuts.edges) & (as_decimals(stored) == cuts.edges))
+    if len(lifted):
+        by_cell = np.full(cuts.n_cells, np.nan)
+        by_cell[lifted + 1] = stored[lifted]
+        cells -= values == by_cell.take(cells)
