@@ -50,6 +50,15 @@ def test_a_value_on_an_edge_is_in_the_cell_below_however_it_was_stored(dtype, n_
     np.testing.assert_array_equal(scores, MODEL.decision_function(rows(age=[45, 55, 55, 65])))
 
 
+@pytest.mark.slow
+def test_the_compiled_search_of_many_rows_finds_the_same_cells(monkeypatch):
+    new = patients(500)
+    new.loc[:2, "age"] = 50.2, float(np.float32(50.2)), 60.9
+    expected = MODEL.decision_function(new)
+    monkeypatch.setattr("dsml_flower.methods.additive.predictor._WORTH_COMPILING", 0)
+    np.testing.assert_array_equal(MODEL.decision_function(new), expected)
+
+
 def test_an_unseen_level_adds_nothing_alone_or_in_a_pair():
     with pytest.warns(UserWarning) as said:
         score = MODEL.decision_function(rows(ward=["south"]))
