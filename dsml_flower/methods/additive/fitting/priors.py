@@ -11,6 +11,7 @@ import numpy as np
 from dsml_flower.methods.additive.grid import Cuts, Pair
 
 _CURVE_LENGTH = 0.3  # A smooth curve forgets its value over about this share of a column's range of ranks.
+_SPIKES_IN_A_PAIR = 0.15  # beside its jumps
 _NO_VARIANCE = 1e-10
 
 
@@ -64,7 +65,7 @@ def side_of(cuts: Cuts, bands: np.ndarray, patients: np.ndarray, values: np.ndar
         n_ordered = int(bands[: cuts.n_value_cells].max()) + 1
         positions = _positions(shares[:n_ordered])
         smooth[:n_ordered, :n_ordered] = _curve(positions)
-        rough[:n_ordered, :n_ordered] = _jumps(positions)
+        rough[:n_ordered, :n_ordered] = _jumps(positions) + _SPIKES_IN_A_PAIR * np.eye(n_ordered)
     return Side(*(_centred(matrix, shares) for matrix in (own_effect, smooth, rough)))
 
 

@@ -2,7 +2,7 @@
 
 Each component of a pair's prior gives a score test for a variance (Lin, 1997), whose distribution is matched to a
 chi-squared by Satterthwaite's method. The pairs then pass by the rule of Benjamini and Hochberg. So a table with many
-real interactions gets its weak ones too, and a table of noise gets none.
+real interactions gets its weak ones too, and a table of noise gets few or none.
 """
 
 import math
@@ -15,7 +15,7 @@ from dsml_flower.methods.additive.cells.pairing import CountedPair
 from dsml_flower.methods.additive.fitting.priors import Prior, Side, pair_prior
 from dsml_flower.methods.additive.grid import Pair
 
-_FALSE_DISCOVERY_RATE = 0.4  # It can be high, since a pair that is not borne out shrinks to nothing.
+_FALSE_DISCOVERY_RATE = 0.6  # It can be high, since a pair that is not borne out shrinks to nothing.
 _TINY = np.finfo(float).tiny
 
 
