@@ -43,7 +43,7 @@ def category(name, levels, cells=None, has_gaps=False):
     return feature, Cuts(name, np.array([]), cells, int(cells[-1]))
 
 
-def explained(columns, pairs=(), values=None, patients=None, n_classes=2, min_cell=1):
+def explained(columns, pairs=(), values=None, patients=None, crossings=None, n_classes=2, min_cell=1):
     features, cuts = zip(*columns, strict=True)
     grid = Grid(cuts, tuple(pairs))
     schema = some_run().model._schema
@@ -52,8 +52,9 @@ def explained(columns, pairs=(), values=None, patients=None, n_classes=2, min_ce
     shape = (grid.n_cells, outcome.n_linear_predictors)
     values = np.random.default_rng(0).normal(size=shape) if values is None else np.reshape(values, shape)
     patients = np.full(grid.n_cells, 20) if patients is None else np.array(patients)
+    crossings = {pair: np.full(pair.cells.shape, 20) if crossings is None else np.array(crossings) for pair in pairs}
     predictor = AdditivePredictor(grid, values, np.zeros(shape[1]))
-    return explain(schema, predictor, patients, np.full(grid.n_cells, np.nan), min_cell)
+    return explain(schema, predictor, patients, np.full(grid.n_cells, np.nan), crossings, min_cell)
 
 
 def report_of(explanation):
@@ -99,11 +100,11 @@ def test_a_section_reaches_a_site_whole():
     assert from_json(CurvesSection, to_json(CurvesSection, section.shared_with("a"))) == section
 
 
-def test_only_crossings_that_share_a_cell_are_hatched():
-    explanation = age_and_ward()
+def test_crossings_of_a_few_patients_or_none_are_hatched_alike():
+    explanation = age_and_ward(crossings=[[31, 28], [12, 25], [4, 0]], min_cell=5)
     (heat_map,), _ = maps.maps_of(explanation, explanation.pairs)
     is_thin = [[crossing.is_thin for crossing in row] for row in heat_map.crossings]
-    assert is_thin == [[False, False], [False, True], [True, True]]
+    assert is_thin == [[False, False], [False, False], [True, True]]
 
 
 @pytest.mark.parametrize(

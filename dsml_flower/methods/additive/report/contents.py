@@ -9,7 +9,7 @@ class Values(NamedTuple):
     above: float | None = None
     up_to: float | None = None  # and including
     levels: tuple[str, ...] = ()
-    only: float | None = None  # the one number that its patients have, if that is known
+    only: float | None = None  # the number that all or most of its patients have, if that is known
     is_gap: bool = False  # It holds the missing values, and no others.
     has_gaps: bool = False  # It is a band that takes in the gaps' own cell.
 
@@ -41,6 +41,7 @@ class Surface(NamedTuple):
     importance: float
     bands: tuple[list[Values], list[Values]]
     cells: list[list[int]]  # the cell of each crossing, by the first column's band and then the second's
+    is_thin: list[list[bool]]  # whether a crossing has too few patients for a cell of its own, or none
     patients: list[int]  # by cell, as is the next
     shares: list[list[float]]  # for each function
 

@@ -1,8 +1,12 @@
 """From a fitted additive model to its section of the report."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
+from dsml_flower.disclosure.model_cells import ENOUGH_IN_CELLS
+from dsml_flower.methods.additive.cells.finding import min_cell_of
 from dsml_flower.methods.additive.grid import Cuts, Pair
 from dsml_flower.methods.additive.predictor import AdditivePredictor
 from dsml_flower.methods.additive.report.contents import Curve, Explanation, Surface, Values
@@ -14,19 +18,32 @@ from dsml_flower.tables.schema import Schema
 
 
 def sections_of(
-    sites: Federation, predictor: AdditivePredictor, patients: np.ndarray, centres: np.ndarray
+    sites: Federation,
+    predictor: AdditivePredictor,
+    patients: np.ndarray,
+    centres: np.ndarray,
+    crossings: Mapping[Pair, np.ndarray],
 ) -> list[Section]:
-    """Return the sections that explain the model. `patients` is by cell, and `centres` by cell of the columns."""
-    min_cell = 1 if sites.totals is None else sites.totals.min_cell
-    return [CurvesSection(explain(sites.schema, predictor, patients, centres, min_cell))]
+    """Return the sections that explain the model.
+
+    `patients` is by cell, `centres` by cell of the columns, and `crossings` has the patients at each pair's crossings.
+    """
+    # Counts are rounded even without a limit on totals, since some site may then have rules for its own rows.
+    min_cell = ENOUGH_IN_CELLS.floor(min_cell_of(sites))
+    return [CurvesSection(explain(sites.schema, predictor, patients, centres, crossings, min_cell))]
 
 
 def explain(
-    schema: Schema, predictor: AdditivePredictor, patients: np.ndarray, centres: np.ndarray, min_cell: int
+    schema: Schema,
+    predictor: AdditivePredictor,
+    patients: np.ndarray,
+    centres: np.ndarray,
+    crossings: Mapping[Pair, np.ndarray],
+    min_cell: int,
 ) -> Explanation:
     """Return the terms. Nothing of them rests on an exact count, not even their importance."""
     grid = predictor.grid
-    counts = grid.by_term(ROUNDED_LEVELS.rounded(np.rint(patients), min_cell).astype(int))
+    counts = grid.by_term(ROUNDED_LEVELS.rounded(patients, min_cell).astype(int))
     values = grid.by_term(predictor.values)
     centres_by_term = grid.by_term(centres)
 
@@ -36,7 +53,8 @@ def explain(
         curves.append(_curve(feature, cuts, values[term], counts[term], centres_by_term[term]))
     surfaces = []
     for term, pair in enumerate(grid.pairs, start=len(curves)):
-        surfaces.append(_surface(pair, curves, values[term], counts[term]))
+        is_thin = ~ENOUGH_IN_CELLS.is_enough(crossings[pair], min_cell)
+        surfaces.append(_surface(pair, curves, values[term], counts[term], is_thin))
 
     classes = list(schema.outcome.names) if schema.family.predicts_classes else []
     if len(classes) == 2:  # The one function is of the second.
@@ -51,7 +69,7 @@ def _importance(values: np.ndarray, patients: np.ndarray) -> float:
 
 
 def _curve(feature: Feature, cuts: Cuts, values: np.ndarray, patients: np.ndarray, centres: np.ndarray) -> Curve:
-    cells = _cells_of_levels(feature, cuts) if cuts.is_category else _cells_of_numbers(feature, cuts, centres)
+    cells = _cells_of_levels(feature, cuts) if cuts.is_category else _cells_of_numbers(cuts, centres)
     if cuts.n_cells > len(cells):
         cells.append(Values(is_gap=True))
     return Curve(
@@ -73,17 +91,23 @@ def _cells_of_levels(feature: Feature, cuts: Cuts) -> list[Values]:
     return [Values(levels=tuple(levels), is_gap=not levels) for levels in levels_by_cell]
 
 
-def _cells_of_numbers(feature: Feature, cuts: Cuts, centres: np.ndarray) -> list[Values]:
+def _cells_of_numbers(cuts: Cuts, centres: np.ndarray) -> list[Values]:
+    """A cell stands for one value if its typical one is its edge, or is the whole number after the last edge.
+
+    No other centre is kept, since those of the outermost cells would hint at the column's extremes.
+    """
     edges = cuts.edges.tolist()
-    cells_of_codes = np.searchsorted(cuts.edges, feature.codes)
     cells = []
-    for cell, (above, up_to) in enumerate(zip([None, *edges], [*edges, None], strict=True)):
-        codes = np.compress(cells_of_codes == cell, feature.codes)
-        cells.append(Values(above, up_to, only=float(codes[0]) if len(codes) == 1 else None))
-    return cells
+    for above, up_to, centre in zip([None, *edges], edges, centres, strict=False):
+        cells.append(Values(above, up_to, only=up_to if centre == up_to else None))
+    if not edges:
+        return [Values()]
+    following = edges[-1] + 1
+    is_a_code = cells[-1].only is not None and following.is_integer() and centres[len(edges)] == following
+    return [*cells, Values(above=edges[-1], only=following if is_a_code else None)]
 
 
-def _surface(pair: Pair, curves: list[Curve], values: np.ndarray, patients: np.ndarray) -> Surface:
+def _surface(pair: Pair, curves: list[Curve], values: np.ndarray, patients: np.ndarray, is_thin: np.ndarray) -> Surface:
     first = curves[pair.first]
     second = curves[pair.second]
     return Surface(
@@ -91,6 +115,7 @@ def _surface(pair: Pair, curves: list[Curve], values: np.ndarray, patients: np.n
         importance=_importance(values, patients),
         bands=(_bands(first, pair.first_bands), _bands(second, pair.second_bands)),
         cells=pair.cells.tolist(),
+        is_thin=is_thin.tolist(),
         patients=patients.tolist(),
         shares=values.T.tolist(),
     )

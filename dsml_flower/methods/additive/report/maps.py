@@ -1,6 +1,5 @@
 """The heat map of each pair, which the page and a manuscript both draw."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ class Crossing(NamedTuple):
     share: float
     colour: str
     patients: int  # of its cell
-    is_thin: bool  # It shares its cell with others, so it is no evidence by itself.
+    is_thin: bool  # It has a few patients or none, and takes the share of a neighbour.
 
 
 class Side(NamedTuple):
@@ -91,20 +90,20 @@ def _colour(place: float) -> str:
 
 
 def _heat_map(explanation: Explanation, pair: Surface, function: int, reach: float) -> HeatMap:
-    n_crossings = Counter(cell for row in pair.cells for cell in row)
-    by_cell = [
-        Crossing(share, _colour(share / reach), pair.patients[cell], is_thin=n_crossings[cell] > 1)
-        for cell, share in enumerate(pair.shares[function])
-    ]
+    shares = pair.shares[function]
+    colours = [_colour(share / reach) for share in shares]
+    crossings = []
+    for cells, are_thin in zip(pair.cells, pair.is_thin, strict=True):
+        row = zip(cells, are_thin, strict=True)
+        crossings.append([Crossing(shares[cell], colours[cell], pair.patients[cell], is_thin) for cell, is_thin in row])
     across, up = map(Side, pair.columns, pair.bands)
-    cells = np.array(pair.cells)
     if _room_for_names(across) > _room_for_names(up):  # Names are easier to read beside a map than under it.
         across, up = up, across
-        cells = cells.T
+        crossings = [list(row) for row in zip(*crossings, strict=True)]
     title = words.term_name(pair)
     if explanation.has_many_classes:
         title += f", for {explanation.classes[function]}"
-    return HeatMap(across, up, [[by_cell[cell] for cell in row] for row in cells], title)
+    return HeatMap(across, up, crossings, title)
 
 
 def _room_for_names(side: Side) -> int:

@@ -44,8 +44,7 @@ def _sentences(report: Report, explanation: Explanation) -> Iterator[str]:
     for section in report.sections:
         if isinstance(section, CalibrationAtTimes):
             yield from section.methods_sentences(report)
-    if explanation.rounded_to > 1:
-        yield f"To protect the patients, their counts were rounded to the nearest {explanation.rounded_to}."
+    yield f"To protect the patients, their counts by cell were rounded to the nearest {explanation.rounded_to}."
     masked = ", masked so that only their totals were seen" if report.masked else ""
     yield (
         f"No record left a site: the model was fitted with dsml-flower {version('dsml-flower')} from sums over each "

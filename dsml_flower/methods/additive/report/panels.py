@@ -156,7 +156,8 @@ def _step_panel(curve: Curve, functions: list[Function]) -> StepPanel:
     for cell, place in marked.items():
         bars.append(_bar_apart(place, _DOMINANT_WIDTH, 1.0, _percent(curve.patients[cell], curve)))
 
-    ticks = scales.value_ticks(scale, _values_with_ticks(curve, dominant))
+    are_whole = all(cell.up_to is None or cell.up_to.is_integer() for cell in curve.cells)
+    ticks = scales.value_ticks(scale, _values_with_ticks(curve, dominant), are_whole)
     if has_gap_cell:
         marked[n_cells] = _GAP_PLACE
         height = curve.patients[n_cells] / sum(curve.patients)

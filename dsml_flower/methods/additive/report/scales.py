@@ -82,7 +82,7 @@ def _is_spread_out(borders: np.ndarray) -> bool:
     return high - low >= _MIN_SPREAD * (borders[-1] - borders[0])
 
 
-def value_ticks(scale: ValueScale, wanted: Sequence[float]) -> list[tuple[float, str]]:
+def value_ticks(scale: ValueScale, wanted: Sequence[float], are_whole: bool) -> list[tuple[float, str]]:
     """Return the places and labels of the `wanted` values, and of as many round ones as fit between them."""
     low, high = scale.known_values[[0, -1]].tolist()
     if scale.kind == LINEAR:
@@ -91,7 +91,7 @@ def value_ticks(scale: ValueScale, wanted: Sequence[float]) -> list[tuple[float,
         candidates = [*wanted, *_round_values(scale.known_values)]
     ticks: list[tuple[float, str]] = []
     for value in candidates:
-        if low <= value <= high:
+        if low <= value <= high and (value.is_integer() or not are_whole):
             tick = (scale.place(value), _tick_label(value, high - low))
             if all(_are_apart(tick, other) for other in ticks):
                 ticks.append(tick)

@@ -14,7 +14,7 @@ def as_keys(explanation: Explanation) -> dict[str, Any]:
         "importance": [{"columns": term.columns, "importance": term.importance} for term in explanation.terms],
         "curves": [_of_curve(explanation, curve) for curve in explanation.curves],
         "pairs": [_of_pair(explanation, pair) for pair in explanation.pairs],
-        "curve_counts_rounded": explanation.rounded_to > 1,
+        "curve_counts_rounded_to": explanation.rounded_to,
     }
 
 
@@ -28,6 +28,7 @@ def _of_pair(explanation: Explanation, pair: Surface) -> dict[str, Any]:
         "columns": pair.columns,
         "bands": [list(map(_of_values, bands)) for bands in pair.bands],
         "cell_of_crossing": pair.cells,
+        "thin": pair.is_thin,
         "cells": [_of_cell(explanation, pair, cell) for cell in range(len(pair.patients))],
     }
 
@@ -54,16 +55,23 @@ def _of_cell(explanation: Explanation, term: Term, cell: int) -> dict[str, Any]:
 def curve_rows(explanation: Explanation) -> Iterator[list[Any]]:
     """Yield a header, a row for each cell of each column, and one for each crossing of each pair."""
     of_values = ["column", "above", "up_to", "levels", "missing"]
-    yield [*of_values, *(f"second_{name}" for name in of_values), "cell", "patients", *_share_names(explanation)]
+    yield [
+        *of_values,
+        *(f"second_{name}" for name in of_values),
+        "thin",
+        "cell",
+        "patients",
+        *_share_names(explanation),
+    ]
     no_second = [None] * len(of_values)
     for curve in explanation.curves:
         for cell, values in enumerate(curve.cells):
-            yield [*_value_fields(curve.column, values), *no_second, *_cell_fields(explanation, curve, cell)]
+            yield [*_value_fields(curve.column, values), *no_second, None, *_cell_fields(explanation, curve, cell)]
     for pair in explanation.pairs:
-        for first, cells in zip(pair.bands[0], pair.cells, strict=True):
-            for second, cell in zip(pair.bands[1], cells, strict=True):
+        for first, cells, are_thin in zip(pair.bands[0], pair.cells, pair.is_thin, strict=True):
+            for second, cell, is_thin in zip(pair.bands[1], cells, are_thin, strict=True):
                 crossing = [*_value_fields(pair.columns[0], first), *_value_fields(pair.columns[1], second)]
-                yield [*crossing, *_cell_fields(explanation, pair, cell)]
+                yield [*crossing, int(is_thin), *_cell_fields(explanation, pair, cell)]
 
 
 def _share_names(explanation: Explanation) -> list[str]:

@@ -10,7 +10,7 @@ from dsml_flower.report.formats import joined
 TIMES = "\N{MULTIPLICATION SIGN}"
 MISSING = "missing"
 NOT_CAUSAL = "A curve is no causal effect: it shows how the model predicts, and not what changing a value would do."
-THIN_CROSSINGS = "Hatched squares are pooled with others for want of patients, and are no evidence by themselves."
+THIN_CROSSINGS = "Hatched squares have too few patients to be evidence, so the model gives them a neighbour's value."
 
 _AT_MOST = "\N{LESS-THAN OR EQUAL TO}"
 _LARGEST_LOG_RATIO = 700  # A larger one overflows.
@@ -139,14 +139,14 @@ def how_to_read_pairs(explanation: Explanation) -> str:
     return f"A pair gives {effect} for two values together, beyond what their two curves give."
 
 
-def counts_note(report: Report, explanation: Explanation) -> list[str]:
-    sentences = []
-    if explanation.rounded_to > 1:
-        sentences.append(f"Under the sites' policy, counts are rounded to the nearest {explanation.rounded_to}.")
+def small_print(report: Report, explanation: Explanation) -> list[str]:
+    sentences = [f"Counts are rounded to the nearest {explanation.rounded_to}."]
     if report.settings.get("weights") or report.settings.get("class-weight"):
         sentences.append("Counts and importance are unweighted.")
     if report.groups:
-        sentences.append("A patient with several rows may count at several values.")
+        sentences.append("A patient with several rows is shared out among their values.")
+    if report.sigmoids is not None:
+        sentences.append("The curves are of the model before its probabilities were recalibrated.")
     return sentences
 
 

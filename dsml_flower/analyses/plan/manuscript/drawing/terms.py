@@ -138,10 +138,11 @@ def _name_classes(part: SubFigure, functions: Sequence[Function], lettering: Let
 def _draw_map(axes: Axes, heat_map: HeatMap, lettering: Lettering) -> None:
     for across, crossings in enumerate(heat_map.crossings):
         for up, crossing in enumerate(crossings):
-            axes.add_patch(Rectangle((across, up), 1, 1, facecolor=crossing.colour, edgecolor="white", linewidth=0.3))
             if crossing.is_thin:
-                veil = Rectangle((across, up), 1, 1, facecolor="#ffffff8c", edgecolor=PALE, hatch="/////", linewidth=0)
-                axes.add_patch(veil)
+                square = Rectangle((across, up), 1, 1, fill=False, edgecolor=PALE, hatch="/////", linewidth=0)
+            else:
+                square = Rectangle((across, up), 1, 1, facecolor=crossing.colour, edgecolor="white", linewidth=0.3)
+            axes.add_patch(square)
     axes.set(xlim=(0, len(heat_map.across.bands)), ylim=(0, len(heat_map.up.bands)))
     axes.set_xticks(*_ticks(heat_map.across, lettering), rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(*_ticks(heat_map.up, lettering))

@@ -117,8 +117,7 @@ def _notes_on_curves(subject: Subject, explanation: Explanation, drawn: Sequence
         notes.append("Of a predictor with many levels, those that contribute most are shown.")
     if len(drawn[0].functions) < len(explanation.classes):
         notes.append("Each panel has the classes on which its predictor bears most.")
-    if explanation.rounded_to > 1:
-        notes.append(Protection(f"The counts behind them were rounded to the nearest {explanation.rounded_to}."))
+    notes.append(Protection(f"The counts of patients were rounded to the nearest {explanation.rounded_to}."))
     return notes
 
 
