@@ -90,7 +90,7 @@ class Additive(AdditiveSettings, StandardMethod):
 
         fit = Fit(predictor, sections=[Convergence("loss", terms.losses, settled=terms.has_settled)])
         if sites.delivered:
-            fit.sections += sections_of(sites, predictor, terms.patients, cells.centres)
+            fit.sections += sections_of(sites, predictor, terms.patients, cells.centres, terms.crossings)
         if not terms.has_settled:
             fit.warnings.append(Notice.general("The curves were still changing at the last trip. Try fewer ⟦pairs⟧."))
         return fit

@@ -12,7 +12,7 @@ from dsml_flower.methods.additive.fitting.bands import bands_of, count_bands
 from dsml_flower.methods.additive.fitting.descent import Descent, Proposal
 from dsml_flower.methods.additive.fitting.priors import Side, column_prior, side_of
 from dsml_flower.methods.additive.fitting.screening import candidate_of, count_passing, evidence_for
-from dsml_flower.methods.additive.grid import Grid
+from dsml_flower.methods.additive.grid import Grid, Pair
 
 MAX_PAIRED_COLUMNS = 32  # The work of a search grows with their square.
 _SHORT_STEP = 0.3  # of a step that cannot be taken back, since pairs are judged at its end or no trip follows
@@ -41,6 +41,7 @@ class Terms(NamedTuple):
     patients: np.ndarray  # by cell
     losses: list[float]  # one for each trip
     has_settled: bool
+    crossings: dict[Pair, np.ndarray]  # the patients at each, which can be few
 
 
 def fit_terms(asker: Asker, cells: ColumnCells, max_pairs: int) -> Terms:
@@ -51,10 +52,12 @@ def fit_terms(asker: Asker, cells: ColumnCells, max_pairs: int) -> Terms:
     start, scale = asker.start(grid)
     descent = Descent(grid, priors, start, scale)
 
+    crossings = {}
     n_varying = sum(cuts.n_cells > 1 for cuts in grid.columns)
     if max_pairs and n_varying > 1:
         proposal, _ = _descend(descent, asker, _BEFORE_FIRST_SEARCH)
         search = _PairSearch(descent, asker, patients)
+        crossings = {counted.pair: counted.crossings for counted in search.remaining}
         if search.remaining:
             search.add_pairs(proposal, math.ceil(max_pairs / 2))
         # The second search finds what the strongest pairs hid, and passes over those that only copied them.
@@ -66,7 +69,7 @@ def fit_terms(asker: Asker, cells: ColumnCells, max_pairs: int) -> Terms:
     proposal, has_settled = _descend(descent, asker, _LAST)
     point = asker.unit * (descent.position.point + _SHORT_STEP * proposal.step)
     losses = [asker.unit**2 * loss for loss in descent.losses]
-    terms = Terms(descent.grid, point[:-1], point[-1], np.concatenate(patients), losses, has_settled)
+    terms = Terms(descent.grid, point[:-1], point[-1], np.concatenate(patients), losses, has_settled, crossings)
     return _without_idle_pairs(_centred(terms), descent.smoothness.freedom)
 
 
