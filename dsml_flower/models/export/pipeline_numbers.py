@@ -1,6 +1,7 @@
 """Raw columns to a numeric feature's values, as steps of a pipeline: codes, and a formula's arithmetic."""
 
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -77,15 +78,22 @@ def _computing(expression: Expression, columns: list[str]) -> FunctionTransforme
         return taking([columns.index(str(expression.value))])
     if expression.op == "number":
         return make_pipeline(taking([0]), applying(np.full_like, fill_value=expression.value))
-    if expression.op in _OF_ONE_OPERAND:
-        operation = applying(_OF_ONE_OPERAND[expression.op])
-    else:
-        operation = applying(_OF_TWO_OPERANDS[expression.op].reduce, axis=1, keepdims=True)
     infinite_if_undefined = applying(np.nan_to_num, nan=np.inf, posinf=np.inf, neginf=np.inf)
     zeros_or_gaps = applying(partial(np.multiply, 0))
     return make_pipeline(
         make_union(*(_computing(operand, columns) for operand in expression.of)),
-        make_union(make_pipeline(operation, infinite_if_undefined), zeros_or_gaps),
+        make_union(make_pipeline(_operation(expression), infinite_if_undefined), zeros_or_gaps),
         applying(np.sum, axis=1, keepdims=True),
         _refusing_infinity(),
     )
+
+
+def _operation(expression: Expression) -> FunctionTransformer | Pipeline:
+    """Return the step that applies an expression's operator to an array of its operands."""
+    if expression.op in _OF_ONE_OPERAND:
+        return applying(_OF_ONE_OPERAND[expression.op])
+    exponent = expression.of[1]
+    if expression.op == "^" and exponent.op == "number":
+        # NumPy's last digit depends on whether the exponent is a constant, and that digit can decide a cell.
+        return make_pipeline(taking([0]), applying(methodcaller("__pow__", exponent.value)))
+    return applying(_OF_TWO_OPERANDS[expression.op].reduce, axis=1, keepdims=True)
