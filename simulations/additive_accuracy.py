@@ -92,9 +92,11 @@ def measures_of(model: Any, classes: np.ndarray | None, split: Split) -> Measure
 
 def ours(strategy: str, split: Split, seed: int) -> Measures:
     family = {} if split.has_classes else {"family": "gaussian"}
+    # Unless it is named, a measurement would skew only the sites' sizes.
+    dealing = {"sites": 4, "skew": 0.1, "skew_by": split.label, "seed": seed}
     with tempfile.TemporaryDirectory() as audit:
-        where = {"sites": 4, "skew": 0.1, "seed": seed, "masked": True, "policy": KIT, "audit": audit}
-        run = simulate(strategy, split.training, label=split.label, **family, **where)
+        rules = {"masked": True, "policy": KIT, "audit": audit}
+        run = simulate(strategy, split.training, label=split.label, **family, **dealing, **rules)
     classes = run.model.classes if split.has_classes else None
     return measures_of(run.model, classes, split) | {"trips": run.report["trips"]}
 

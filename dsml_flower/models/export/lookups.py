@@ -16,13 +16,7 @@ def lookups_of(model: Portable) -> list[Lookup] | None:
     lookups = plain.lookups()
     if not lookups:
         raise InputError(f"No export can read the columns as {plain.in_words} does. Save it as .npz.")
-    design = model.schema.design
-    for_export = []
-    for lookup in lookups:
-        feature = design.feature(lookup.feature)
-        is_plain_number = feature.levels is None and (feature.source is None or feature.source.op == "column")
-        for_export.append(_with_32_bit_forms(lookup) if is_plain_number else lookup)
-    return for_export
+    return [_with_32_bit_forms(lookup) if len(lookup.edges) else lookup for lookup in lookups]
 
 
 def _with_32_bit_forms(lookup: Lookup) -> Lookup:

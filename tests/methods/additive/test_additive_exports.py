@@ -4,6 +4,7 @@ import pickle
 from dataclasses import replace
 from functools import cache
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,11 @@ from dsml_flower.methods.additive.grid import MAX_CELLS, Cuts, Grid, Pair
 from dsml_flower.methods.additive.predictor import AdditivePredictor
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Adjusted
-from dsml_flower.strategies import Regression
+from dsml_flower.strategies import Additive, Regression
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
+KIT = Path(__file__).parents[3] / "clients" / "site.toml"
 COLUMNS = "age + ward + dose + C(stage)"
 COMPUTED = "ward + log(weight) + sqrt(age - 1) + I(weight / (age / 35)^2) + I(-dose^3 * 2 + 1)"
 CODES = {"missing": ["age=60", "stage=3"], "recode": ["ward:east=west", "dose:<LOD=-2", "age:61=59"]}
@@ -185,3 +187,22 @@ def test_the_size_follows_the_levels_and_not_their_square(tmp_path):
         assert_both_agree(model, new_rows(2100).assign(ward=[f"WARD {number}" for number in range(2100)]), tmp_path)
         sizes.append([(tmp_path / "m.onnx").stat().st_size, len(pickle.dumps(model.to_sklearn()))])
     assert np.all(np.divide(sizes[1], sizes[0]) < 4.5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("classes", "settings"),
+    [
+        (TWO, {"label": "label", "threshold": 0.3, **CODES}),
+        (THREE, {"label": "label", "class_weight": "balanced", "probability": True}),
+        (TWO, {"formula": f"visits ~ {COMPUTED} + constant", "family": "gaussian"}),
+        (TWO, {"label": "visits", "family": "poisson", "exposure": "weight"}),
+    ],
+)
+def test_a_model_that_was_fitted_under_the_kits_policy(classes, settings, tmp_path):
+    rows = widened(patients(900, classes=classes)).assign(constant=1.0)
+    rows.loc[:7, "ward"] = list("ABCDEFGH")  # These are too rare to name.
+    run = simulate(Additive(), rows, sites=3, skew=1, masked=True, policy=KIT, **settings)
+    new = new_rows().assign(constant=2.0, label=classes[0])
+    new["dose"] = new["dose"].round(2)
+    assert_both_agree(run.model, new, tmp_path)
