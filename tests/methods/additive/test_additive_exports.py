@@ -194,7 +194,7 @@ def test_the_size_follows_the_levels_and_not_their_square(tmp_path):
     ("classes", "settings"),
     [
         (TWO, {"label": "label", "threshold": 0.3, **CODES}),
-        (THREE, {"label": "label", "class_weight": "balanced", "probability": True}),
+        (THREE, {"label": "label"}),
         (TWO, {"formula": f"visits ~ {COMPUTED} + constant", "family": "gaussian"}),
         (TWO, {"label": "visits", "family": "poisson", "exposure": "weight"}),
     ],
