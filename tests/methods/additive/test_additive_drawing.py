@@ -54,7 +54,7 @@ def explained(columns, pairs=(), values=None, patients=None, crossings=None, n_c
     patients = np.full(grid.n_cells, 20) if patients is None else np.array(patients)
     crossings = {pair: np.full(pair.cells.shape, 20) if crossings is None else np.array(crossings) for pair in pairs}
     predictor = AdditivePredictor(grid, values, np.zeros(shape[1]))
-    return explain(schema, predictor, patients, np.full(grid.n_cells, np.nan), crossings, min_cell)
+    return explain(schema, predictor, patients, np.zeros(grid.n_cells), crossings, min_cell)
 
 
 def report_of(explanation):
@@ -130,10 +130,20 @@ def test_most_cells_of_any_column_get_room_and_ticks_that_differ(edges, kind):
 
 
 def test_a_dominant_value_does_not_flatten_the_histogram():
-    explanation = explained([number("gain", np.arange(20))], patients=[1800] + [10] * 20)
+    explanation = explained([number("gain", np.geomspace(100, 1e7, 20))], patients=[1800] + [10] * 20)
     (panel,) = panels.panels_of(explanation, explanation.curves)
     assert [bar.label for bar in panel.bars if bar.label] == ["90%"]
+    assert panel.ticks[0][1] == "0"
     assert np.median([bar.height for bar in panel.bars]) > 0.5
+
+
+def test_a_wild_curve_gets_its_own_scale_and_the_others_share_theirs():
+    columns = [number("age", [1, 2]), number("dose", [1, 2]), number("wild", [1, 2])]
+    explanation = explained(columns, values=[-1, 0, 1, -0.2, 0, 0.2, 0, 0, 20], patients=[400] * 8 + [5])
+    age, dose, wild = panels.scaled(explanation, panels.panels_of(explanation, explanation.curves))
+    assert age.scale == dose.scale
+    assert age.scale.high < 2 < 20 < wild.scale.high
+    assert [age.has_own_scale, wild.has_own_scale] == [False, True]
 
 
 def test_users_text_stays_text():

@@ -53,6 +53,7 @@ class Explanation(NamedTuple):
     """The terms, each kind in the order of its importance."""
 
     family: str
+    label: str
     classes: list[str]  # the class of each function. It is empty if the outcome has none.
     curves: list[Curve]
     pairs: list[Surface]

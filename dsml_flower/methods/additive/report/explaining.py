@@ -10,6 +10,7 @@ from dsml_flower.methods.additive.cells.finding import min_cell_of
 from dsml_flower.methods.additive.grid import Cuts, Pair
 from dsml_flower.methods.additive.predictor import AdditivePredictor
 from dsml_flower.methods.additive.report.contents import Curve, Explanation, Surface, Values
+from dsml_flower.methods.additive.report.panels import dominant_cells
 from dsml_flower.methods.additive.report.section import CurvesSection
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.section import Section
@@ -61,7 +62,7 @@ def explain(
         classes = classes[1:]
     curves.sort(key=lambda curve: -curve.importance)
     surfaces.sort(key=lambda surface: -surface.importance)
-    return Explanation(schema.family.name, classes, curves, surfaces, min_cell)
+    return Explanation(schema.family.name, schema.outcome.column, classes, curves, surfaces, min_cell)
 
 
 def _importance(values: np.ndarray, patients: np.ndarray) -> float:
@@ -69,7 +70,7 @@ def _importance(values: np.ndarray, patients: np.ndarray) -> float:
 
 
 def _curve(feature: Feature, cuts: Cuts, values: np.ndarray, patients: np.ndarray, centres: np.ndarray) -> Curve:
-    cells = _cells_of_levels(feature, cuts) if cuts.is_category else _cells_of_numbers(cuts, centres)
+    cells = _cells_of_levels(feature, cuts) if cuts.is_category else _cells_of_numbers(cuts, patients, centres)
     if cuts.n_cells > len(cells):
         cells.append(Values(is_gap=True))
     return Curve(
@@ -91,8 +92,8 @@ def _cells_of_levels(feature: Feature, cuts: Cuts) -> list[Values]:
     return [Values(levels=tuple(levels), is_gap=not levels) for levels in levels_by_cell]
 
 
-def _cells_of_numbers(cuts: Cuts, centres: np.ndarray) -> list[Values]:
-    """A cell stands for one value if its typical one is its edge, or is the whole number after the last edge.
+def _cells_of_numbers(cuts: Cuts, patients: np.ndarray, centres: np.ndarray) -> list[Values]:
+    """A cell stands for one value if its typical one is dominant, is its edge, or follows the last edge as a code.
 
     No other centre is kept, since those of the outermost cells would hint at the column's extremes.
     """
@@ -104,7 +105,10 @@ def _cells_of_numbers(cuts: Cuts, centres: np.ndarray) -> list[Values]:
         return [Values()]
     following = edges[-1] + 1
     is_a_code = cells[-1].only is not None and following.is_integer() and centres[len(edges)] == following
-    return [*cells, Values(above=edges[-1], only=following if is_a_code else None)]
+    cells.append(Values(above=edges[-1], only=following if is_a_code else None))
+    for cell in dominant_cells(patients[: len(cells)]):
+        cells[cell] = cells[cell]._replace(only=float(centres[cell]))
+    return cells
 
 
 def _surface(pair: Pair, curves: list[Curve], values: np.ndarray, patients: np.ndarray, is_thin: np.ndarray) -> Surface:

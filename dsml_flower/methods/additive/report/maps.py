@@ -1,5 +1,6 @@
 """The heat map of each pair, which the page and a manuscript both draw."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from dsml_flower.report.charts import axis
 
 # From blue through near white to vermilion, which stay apart under the common kinds of colour blindness.
 _RAMP = np.array([(0, 84, 140), (86, 170, 222), (247, 247, 247), (240, 160, 90), (178, 66, 0)])
+_MAX_NUMBERS_ACROSS = 9
 _N_SWATCHES = 11
 _ROUND_RATIOS = (1.02, 1.05, 1.1, 1.25, 1.5, 2, 3, 5, 10, 20, 100)
 _COVERED_PATIENTS = 0.99  # The colours of a few extreme cells are cut off, lest all others be pale.
@@ -27,6 +29,7 @@ class Crossing(NamedTuple):
 class Side(NamedTuple):
     column: str
     bands: list[Values]
+    step: int = 1  # A number has a label at every so many bands.
 
     @property
     def is_category(self) -> bool:
@@ -38,6 +41,8 @@ class Side(NamedTuple):
         are_singles = all(band.is_gap or band.only is not None for band in self.bands)
         ticks: list[tuple[float, Values | float]] = []
         for index, band in enumerate(self.bands):
+            if (index + 1) % self.step and not self.is_category and not band.is_gap:
+                continue
             if self.is_category or are_singles or band.is_gap:
                 ticks.append((index + 0.5, band))
             elif band.up_to is not None:
@@ -65,7 +70,7 @@ def maps_of(explanation: Explanation, pairs: Sequence[Surface]) -> tuple[list[He
     maps = [_heat_map(explanation, pair, function, reach) for pair, function in zip(pairs, functions, strict=True)]
     colours = [_colour(place) for place in np.linspace(-1, 1, _N_SWATCHES)]
     low, middle, high = (words.short(explanation, share) for share in (-reach, 0, reach))
-    return maps, Legend(words.measure(explanation), colours, (f"{low} or less", middle, f"{high} or more"))
+    return maps, Legend(words.axis_title(explanation), colours, (f"{low} or less", middle, f"{high} or more"))
 
 
 def _usual_reach(pair: Surface, function: int) -> float:
@@ -100,6 +105,7 @@ def _heat_map(explanation: Explanation, pair: Surface, function: int, reach: flo
     if _room_for_names(across) > _room_for_names(up):  # Names are easier to read beside a map than under it.
         across, up = up, across
         crossings = [list(row) for row in zip(*crossings, strict=True)]
+    across = across._replace(step=math.ceil(len(across.bands) / _MAX_NUMBERS_ACROSS))
     title = words.term_name(pair)
     if explanation.has_many_classes:
         title += f", for {explanation.classes[function]}"

@@ -1,8 +1,9 @@
 """The geometry of each column's panel, which the page and a manuscript both draw.
 
-A *place* runs from 0 to 1 across a panel, and a share is as the common axis has it.
+A *place* runs from 0 to 1 across a panel, and a share is as its axis has it.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from dsml_flower.report.charts import COLOURS, Axis
 MAX_CLASSES = 4  # in one panel
 MAX_LEVELS = 16
 _MIN_CELLS_FOR_STEPS = 3
+_MAX_CODES = 8  # values of a number, which then each get a tick
 _N_BARS = 40  # of a histogram whose cells are too many to have a bar each
 _TALLEST_BAR = 0.7  # A dominant value's is 1.
 _DOMINANT_SHARE = 0.15  # of the patients
@@ -23,6 +25,8 @@ _DOMINANT_WIDTH = 0.02
 _WIDTH_BESIDE_GAPS = 0.82
 _GAP_PLACE = 0.93
 _GAP_WIDTH = 0.05
+_WILD_OVER_IMPORTANCE = 12  # A curve's span is wild beyond this multiple of the leading column's importance,
+_WILD_OVER_USUAL = 2  # and this multiple of the widest span that is within it.
 _NEGLIGIBLE = 1e-3  # of the leading term's importance. No eye would tell such a curve from a level line.
 
 
@@ -77,6 +81,16 @@ class DotPanel(NamedTuple):
 Panel = StepPanel | DotPanel
 
 
+class Scaled(NamedTuple):
+    panel: Panel
+    scale: Axis  # of the shares
+    has_own_scale: bool
+
+    @property
+    def title(self) -> str:
+        return f"{self.panel.column} (on a wider scale)" if self.has_own_scale else self.panel.column
+
+
 def worth_drawing(explanation: Explanation, terms: Sequence[Term]) -> list:
     """Return those of the terms that are not flat, or all but flat."""
     floor = _NEGLIGIBLE * explanation.terms[0].importance
@@ -94,14 +108,29 @@ def panels_of(explanation: Explanation, curves: Sequence[Curve]) -> list[Panel]:
     return panels
 
 
-def common_axis(explanation: Explanation, panels: Sequence[Panel]) -> Axis:
-    shares = [0.0]
-    for panel in panels:
-        if isinstance(panel, DotPanel):
-            shares += [share for level in panel.levels for share in level.shares]
-        else:
-            shares += [share for line in panel.lines for _, share in (*line.steps, *line.dots)]
-    return scales.share_axis(words.measure(explanation), min(shares), max(shares), words.has_ratios(explanation))
+def scaled(explanation: Explanation, panels: Sequence[Panel]) -> list[Scaled]:
+    """Give the panels one scale. One whose few extreme patients would flatten all the others gets its own."""
+    ends = [_ends_of(panel) for panel in panels]
+    spans = [highest - lowest for lowest, highest in ends]
+    usual_spans = [span for span in spans if span <= _WILD_OVER_IMPORTANCE * explanation.curves[0].importance]
+    widest = _WILD_OVER_USUAL * max(usual_spans, default=math.inf)
+    common = [end for both, span in zip(ends, spans, strict=True) if span <= widest for end in both]
+
+    def axis_of(shares: Sequence[float]) -> Axis:
+        return scales.share_axis(words.axis_title(explanation), min(shares), max(shares), words.has_ratios(explanation))
+
+    return [
+        Scaled(panel, axis_of(own if span > widest else common), has_own_scale=span > widest)
+        for panel, own, span in zip(panels, ends, spans, strict=True)
+    ]
+
+
+def _ends_of(panel: Panel) -> tuple[float, float]:
+    if isinstance(panel, DotPanel):
+        shares = [share for level in panel.levels for share in level.shares]
+    else:
+        shares = [share for line in panel.lines for _, share in (*line.steps, *line.dots)]
+    return min(shares), max(shares)
 
 
 def most_moved(term: Term, n_functions: int) -> list[int]:
@@ -146,10 +175,10 @@ def _step_panel(curve: Curve, functions: list[Function]) -> StepPanel:
     has_gap_cell = len(curve.cells) > n_cells
     width = _WIDTH_BESIDE_GAPS if has_gap_cell else 1.0
     scale = scales.value_scale(curve)
-    scale = scale._replace(borders=width * scale.borders, known_places=width * scale.known_places)
+    scale = scale._replace(borders=width * scale.borders)
 
     patients = np.array(curve.patients[:n_cells], float)
-    dominant = _dominant_cells(patients)
+    dominant = dominant_cells(patients)
     marked = {cell: _place_of(curve.cells[cell], cell, scale) for cell in dominant}
     patients[dominant] = 0
     bars = _histogram(scale.borders, patients)
@@ -157,7 +186,7 @@ def _step_panel(curve: Curve, functions: list[Function]) -> StepPanel:
         bars.append(_bar_apart(place, _DOMINANT_WIDTH, 1.0, _percent(curve.patients[cell], curve)))
 
     are_whole = all(cell.up_to is None or cell.up_to.is_integer() for cell in curve.cells)
-    ticks = scales.value_ticks(scale, _values_with_ticks(curve, dominant), are_whole)
+    ticks = scales.value_ticks(scale, _wanted_ticks(curve, dominant, scale), are_whole)
     if has_gap_cell:
         marked[n_cells] = _GAP_PLACE
         height = curve.patients[n_cells] / sum(curve.patients)
@@ -172,7 +201,7 @@ def _step_panel(curve: Curve, functions: list[Function]) -> StepPanel:
     return StepPanel(curve.column, scale.kind, ticks, lines, bars)
 
 
-def _dominant_cells(patients: np.ndarray) -> list[int]:
+def dominant_cells(patients: np.ndarray) -> list[int]:
     """Return the cells so full that their bars would flatten all others."""
     least_share = max(_DOMINANT_SHARE, _DOMINANT_OVER_EVEN / len(patients))
     return np.flatnonzero(patients >= least_share * patients.sum()).tolist()
@@ -186,12 +215,18 @@ def _place_of(values: Values, cell: int, scale: scales.ValueScale) -> float:
     return scale.place(values.only)
 
 
-def _values_with_ticks(curve: Curve, dominant: list[int]) -> list[float]:
-    singles = [cell.only for cell in curve.cells[: curve.n_value_cells]]
-    wanted = [singles[cell] for cell in dominant]
-    if None not in singles and len(singles) <= MAX_LEVELS:
-        wanted += singles
-    return [value for value in wanted if value is not None]
+def _wanted_ticks(curve: Curve, dominant: list[int], scale: scales.ValueScale) -> list[tuple[float, float]]:
+    """Return the place of each dominant value, and then of every value if the column has only a few."""
+    cells = list(dominant)
+    n_cells = curve.n_value_cells
+    if n_cells <= _MAX_CODES and all(values.only is not None for values in curve.cells[:n_cells]):
+        cells += range(n_cells)
+    ticks = []
+    for cell in cells:
+        values = curve.cells[cell]
+        if values.only is not None:
+            ticks.append((_place_of(values, cell, scale), values.only))
+    return ticks
 
 
 def _histogram(borders: np.ndarray, patients: np.ndarray) -> list[Bar]:

@@ -22,7 +22,7 @@ _CHARACTERS_ACROSS = 46  # of a tick's label, along a whole axis
 _CHARACTERS_APART = 2.5
 _FINER = 0.7
 _LEADING_DIGITS = ((1,), (5,), (2,), (3, 4, 6, 8, 7, 9), (1.5, 2.5))  # of ticks, the roundest first
-_RATIO_DIGITS = ((1, 2, 5), (1, 3), (1,))
+_RATIO_DIGITS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
 _MAX_RATIO_TICKS = 7
 _NARROW_RATIOS = math.log(5)  # Within this span, ratios have evenly stepped ticks.
 _LARGEST_LOG_RATIO = 300
@@ -34,14 +34,13 @@ class ValueScale(NamedTuple):
     """Where a number's values lie along an axis that runs from 0 to 1."""
 
     borders: np.ndarray  # of the cells, from 0 to 1
-    known_values: np.ndarray  # the values whose places are known. Those between them are interpolated.
-    known_places: np.ndarray
+    values: np.ndarray  # at the borders between cells
     kind: str  # what a reader must know of an axis that is not linear
 
     def place(self, value: float) -> float:
         if self.kind == LOGARITHMIC:
-            return float(np.interp(math.log(value), np.log(self.known_values), self.known_places))
-        return float(np.interp(value, self.known_values, self.known_places))
+            return float(np.interp(math.log(value), np.log(self.values), self.borders[1:-1]))
+        return float(np.interp(value, self.values, self.borders[1:-1]))
 
 
 def value_scale(curve: Curve) -> ValueScale:
@@ -51,12 +50,7 @@ def value_scale(curve: Curve) -> ValueScale:
     open_end = max(_MIN_OPEN_END, 1 / (len(borders) + 1))
     places = np.interp(stretched, stretched[[0, -1]], (open_end, 1 - open_end))
 
-    known = dict(zip(borders.tolist(), places.tolist(), strict=True))
-    for cell, place in ((curve.cells[0], open_end / 2), (curve.cells[len(borders)], 1 - open_end / 2)):
-        if cell.only is not None and (cell.only > 0 or kind != LOGARITHMIC):
-            known.setdefault(cell.only, place)
-    values = sorted(known)
-    return ValueScale(np.array([0, *places, 1]), np.array(values), np.array([known[value] for value in values]), kind)
+    return ValueScale(np.array([0, *places, 1]), borders, kind)
 
 
 def _borders(curve: Curve) -> np.ndarray:
@@ -82,19 +76,19 @@ def _is_spread_out(borders: np.ndarray) -> bool:
     return high - low >= _MIN_SPREAD * (borders[-1] - borders[0])
 
 
-def value_ticks(scale: ValueScale, wanted: Sequence[float], are_whole: bool) -> list[tuple[float, str]]:
-    """Return the places and labels of the `wanted` values, and of as many round ones as fit between them."""
-    low, high = scale.known_values[[0, -1]].tolist()
-    if scale.kind == LINEAR:
-        candidates = [*wanted, *_even_ticks(low, high)]
-    else:
-        candidates = [*wanted, *_round_values(scale.known_values)]
-    ticks: list[tuple[float, str]] = []
-    for value in candidates:
+def value_ticks(scale: ValueScale, wanted: Sequence[tuple[float, float]], are_whole: bool) -> list[tuple[float, str]]:
+    """Return ticks for the `wanted` places and values, and for as many round values as fit between them."""
+    low, high = scale.values[[0, -1]].tolist()
+    round_values = _even_ticks(low, high) if scale.kind == LINEAR else _round_values(scale.values)
+    candidates = list(wanted)
+    for value in round_values:
         if low <= value <= high and (value.is_integer() or not are_whole):
-            tick = (scale.place(value), _tick_label(value, high - low))
-            if all(_are_apart(tick, other) for other in ticks):
-                ticks.append(tick)
+            candidates.append((scale.place(value), value))
+    ticks: list[tuple[float, str]] = []
+    for place, value in candidates:
+        tick = (place, _tick_label(value, high - low))
+        if all(_are_apart(tick, other) for other in ticks):
+            ticks.append(tick)
     return sorted(ticks)
 
 
@@ -125,7 +119,7 @@ def _tick_label(value: float, span: float) -> str:
 
 def _are_apart(first: tuple[float, str], second: tuple[float, str]) -> bool:
     characters = (len(first[1]) + len(second[1])) / 2 + _CHARACTERS_APART
-    return abs(first[0] - second[0]) >= characters / _CHARACTERS_ACROSS
+    return first[1] != second[1] and abs(first[0] - second[0]) >= characters / _CHARACTERS_ACROSS
 
 
 def share_axis(title: str, lowest: float, highest: float, has_ratios: bool) -> Axis:

@@ -75,6 +75,10 @@ def measure(explanation: Explanation) -> str:
     return family_named(explanation.family).ratio_name or "difference"
 
 
+def axis_title(explanation: Explanation) -> str:
+    return measure(explanation) if has_ratios(explanation) else f"difference in {explanation.label}"
+
+
 def ratio(share: float) -> float:
     return math.exp(min(share, _LARGEST_LOG_RATIO))
 
@@ -125,8 +129,8 @@ def how_to_read(explanation: Explanation, outcome: str) -> str:
     held = "against the average patient and with the other columns unchanged"
     if explanation.has_many_classes:
         return (
-            f"Each line shows how a value favours one class of {outcome}, {held}: where one line is twice as high as "
-            "another, the odds of the first class against the second are doubled."
+            f"Each line shows how a value favours one class of {outcome}, {held}: where one line reads twice what "
+            "another does, the odds of the first class against the second are doubled."
         )
     if not has_ratios(explanation):
         return f"Each curve shows what a value adds to the predicted {outcome}, {held}."

@@ -9,7 +9,7 @@ from kit.manuscripts import text_of
 
 from dsml_flower import describe, simulate
 from dsml_flower.analyses.plan.manuscript.methods.references import REFERENCES
-from dsml_flower.strategies import Regression
+from dsml_flower.strategies import Additive, Regression
 
 
 @pytest.mark.slow
@@ -33,6 +33,7 @@ def test_every_reference_is_cited_by_some_analysis_and_every_citation_has_its_re
         describe(rows, site_column="site", formula="status ~ age", weights="weight", **competing),
         fit(Regression(by_site=True), formula="event ~ sex + spline(age, 2)", effect="sex", times=[500], **cox),
         fit(formula="status ~ sex", family="fine-gray", **competing),
+        fit(Additive(), formula="event ~ sex + age"),
         fit(formula="stage ~ sex", family="ordinal"),
         fit(Regression(firth=True), formula="event ~ sex"),
         fit(Regression(l1=0.01), formula="event ~ sex + age", cv="sites"),

@@ -76,8 +76,8 @@ def _description(drawing: Drawing) -> str:
             return f"Forest plot of the {title}. " + "; ".join(f"{row.name} {row.text}".strip() for row in rows)
         case Balance(names):
             return f"Standardised differences before and after weighting, for {joined(names)}."
-        case TermPanels(panels, scale):
-            return f"Plots of the {scale.title} against {joined([panel.column for panel in panels])}."
+        case TermPanels(panels):
+            return f"Plots of the {panels[0].scale.title} against {joined([panel.title for panel in panels])}."
         case HeatMaps(maps, legend):
             return f"Heat maps of the {legend.title}, for {joined([heat_map.title for heat_map in maps])}."
     stages = [*drawing.trunk, *drawing.branches]

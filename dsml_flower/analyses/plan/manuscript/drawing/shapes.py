@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dsml_flower.methods.additive.report.maps import HeatMap, Legend
-from dsml_flower.methods.additive.report.panels import Panel
-from dsml_flower.report.charts import Axis, Plot
+from dsml_flower.methods.additive.report.panels import Scaled
+from dsml_flower.report.charts import Plot
 
 
 class Panels(NamedTuple):
@@ -66,10 +66,9 @@ class Flow(NamedTuple):
 
 
 class TermPanels(NamedTuple):
-    """The curves of an additive model's columns, on one scale."""
+    """The curves of an additive model's columns."""
 
-    panels: Sequence[Panel]
-    scale: Axis
+    panels: Sequence[Scaled]
 
 
 class HeatMaps(NamedTuple):

@@ -25,6 +25,7 @@ _PANEL_HEIGHT = 2.6  # inches, as are all lengths here
 _LEGEND_HEIGHT = 0.6
 _TITLE_WIDTH = 2.7
 _NAME_WIDTH = 1.4
+_AXIS_TITLE_WIDTH = 1.6
 _CHARACTERS_ACROSS_DOTS = 24
 _SMALL_FONT = FONT_SIZE - 1.5
 _MARKERS = dict(zip(COLOURS, "os^DvP", strict=True))
@@ -33,12 +34,12 @@ _GREY = "#8b96a3"
 
 def draw_terms(drawing: TermPanels, lettering: Lettering) -> Figure:
     figure = _figure(len(drawing.panels))
-    titles = [panel.column for panel in drawing.panels]
-    for part, panel in zip(_parts(figure, titles, lettering), drawing.panels, strict=True):
+    titles = [panel.title for panel in drawing.panels]
+    for part, (panel, scale, _) in zip(_parts(figure, titles, lettering), drawing.panels, strict=True):
         if isinstance(panel, StepPanel):
-            _draw_steps(part, panel, drawing.scale, lettering)
+            _draw_steps(part, panel, scale, lettering)
         else:
-            _draw_dots(part.add_subplot(), panel, drawing.scale, lettering)
+            _draw_dots(part.add_subplot(), panel, scale, lettering)
         if len(panel.functions) > 1:
             _name_classes(part, panel.functions, lettering)
     return figure
@@ -51,7 +52,7 @@ def draw_maps(drawing: HeatMaps, lettering: Lettering) -> Figure:
     titles = [heat_map.title for heat_map in drawing.maps]
     for part, heat_map in zip(_parts(above, titles, lettering), drawing.maps, strict=True):
         _draw_map(part.add_subplot(), heat_map, lettering)
-    _draw_legend(below.add_axes((0.25, 0.6, 0.5, 0.2)), drawing.legend)
+    _draw_legend(below.add_axes((0.25, 0.6, 0.5, 0.2)), drawing.legend, lettering)
     return figure
 
 
@@ -83,7 +84,7 @@ def _draw_steps(part: SubFigure, panel: StepPanel, scale: Axis, lettering: Lette
         for place, share in dots:
             axes.plot(place, share, color=function.colour, marker=_MARKERS[function.colour], markersize=3.5)
     axes.set_yticks([value for value, _ in scale.ticks], [_signed(label) for _, label in scale.ticks])
-    axes.set(xlim=(0, 1), ylim=(scale.low, scale.high), ylabel=opening(scale.title))
+    axes.set(xlim=(0, 1), ylim=(scale.low, scale.high), ylabel=lettering.fit(opening(scale.title), _AXIS_TITLE_WIDTH))
     axes.tick_params(bottom=False)
     axes.spines["bottom"].set_visible(False)
 
@@ -112,7 +113,11 @@ def _draw_dots(axes: Axes, panel: DotPanel, scale: Axis, lettering: Lettering) -
     axes.set_yticks(rows, names, fontsize=_SMALL_FONT)
     ticks = spaced_ticks(scale, _CHARACTERS_ACROSS_DOTS)
     axes.set_xticks([value for value, _ in ticks], [_signed(label) for _, label in ticks])
-    axes.set(xlim=(scale.low, scale.high), ylim=(len(rows) - 0.5, -0.5), xlabel=opening(scale.title))
+    axes.set(
+        xlim=(scale.low, scale.high),
+        ylim=(len(rows) - 0.5, -0.5),
+        xlabel=lettering.fit(opening(scale.title), _AXIS_TITLE_WIDTH),
+    )
 
 
 def _name(values: Values | float, lettering: Lettering) -> str:
@@ -155,10 +160,10 @@ def _ticks(side: Side, lettering: Lettering) -> tuple[list[float], list[str]]:
     return [place for place, _ in side.ticks], [_name(values, lettering) for _, values in side.ticks]
 
 
-def _draw_legend(axes: Axes, legend: Legend) -> None:
+def _draw_legend(axes: Axes, legend: Legend, lettering: Lettering) -> None:
     n_colours = len(legend.colours)
     axes.bar(range(n_colours), 1, width=1, align="edge", color=legend.colours)
     axes.set_xticks([0.5, n_colours / 2, n_colours - 0.5], list(map(_signed, legend.labels)))
     axes.set(xlim=(0, n_colours), ylim=(0, 1), yticks=[])
-    axes.set_ylabel(opening(legend.title), rotation=0, ha="right", va="center")
+    axes.set_ylabel(lettering.fit(opening(legend.title), _NAME_WIDTH), rotation=0, ha="right", va="center")
     axes.spines[:].set_visible(False)

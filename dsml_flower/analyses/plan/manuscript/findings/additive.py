@@ -54,6 +54,7 @@ def _with_printed_names(subject: Subject, explanation: Explanation) -> Explanati
         return pair._replace(columns=(names.column(first), names.column(second)), bands=bands)
 
     return explanation._replace(
+        label=names.column(subject.report.label),
         classes=[names.level(subject.report.label, name) for name in explanation.classes],
         curves=list(map(named_curve, explanation.curves)),
         pairs=list(map(named_pair, explanation.pairs)),
@@ -88,21 +89,25 @@ def _span(explanation: Explanation, term: Term) -> str:
 
 
 def _curves(subject: Subject, explanation: Explanation, curves: Sequence[Curve]) -> list[str]:
-    drawn = panels.panels_of(explanation, curves[:_MAX_CURVES])
-    scale = panels.common_axis(explanation, drawn)
+    drawn = panels.scaled(explanation, panels.panels_of(explanation, curves[:_MAX_CURVES]))
     parts = [drawn[start : start + _PANELS_IN_FIGURE] for start in range(0, len(drawn), _PANELS_IN_FIGURE)]
     places = []
     for index, part in enumerate(parts):
         which = "further predictors" if index else "predictor"
         if len(parts) > 2 and index:
             which += f", part {index} of {len(parts) - 1}"
-        caption = subject.captioned(f"{words.measure(explanation)} for {subject.outcome}, by {which}")
-        figure = Figure(caption, TermPanels(part, scale), _notes_on_curves(subject, explanation, part))
+        caption = subject.captioned(f"{_measure_with_outcome(subject, explanation)}, by {which}")
+        notes = _notes_on_curves(subject, explanation, [panel for panel, _, _ in part])
+        figure = Figure(caption, TermPanels(part), notes)
         places.append(subject.exhibits.supplement(figure) if index else subject.exhibits.add(figure))
     whose = (
         "each predictor" if len(drawn) == len(explanation.curves) else f"each of the leading {len(drawn)} predictors"
     )
     return [f"The association with {whose} is shown in {joined(places)}."]
+
+
+def _measure_with_outcome(subject: Subject, explanation: Explanation) -> str:
+    return f"{words.measure(explanation)} {'for' if words.has_ratios(explanation) else 'in'} {subject.outcome}"
 
 
 def _notes_on_curves(subject: Subject, explanation: Explanation, drawn: Sequence[panels.Panel]) -> list[Note]:
