@@ -64,6 +64,7 @@ class Report(Findings):
     threshold: float | None = None  # of the delivered model, if one was asked for
     sigmoids: list[list[float]] | None = None  # Platt's slope and intercept for each pair of classes, if it has any
     gives_probabilities: bool = False  # The model's scores, and so its threshold, are probabilities and not margins.
+    takes_incomplete_rows: bool = False  # The study kept its rows with gaps, by default or as it was asked to.
     keeps_gaps: bool = False  # The model has a group for missing values, and imputes none.
     event: str | None = None  # the one of two classes that sensitivity and the like refer to
     test: Scores | Measured | None = None

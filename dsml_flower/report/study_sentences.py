@@ -66,11 +66,7 @@ def eligibility(report: Report) -> Iterator[str]:
 
 def complete_cases(report: Report) -> str:
     """Return the sentence on a study of complete cases, or nothing if it kept the rows with gaps."""
-    settings = report.settings
-    is_complete_by_default = bool(settings.get("formula") or settings.get("family"))
-    if settings.get("complete-cases", is_complete_by_default):
-        return flow_words.complete_cases(report.rows_flow)
-    return ""
+    return "" if report.takes_incomplete_rows else flow_words.complete_cases(report.rows_flow)
 
 
 def left_out_and_recoded(report: Report) -> Iterator[str]:

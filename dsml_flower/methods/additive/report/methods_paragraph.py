@@ -59,7 +59,7 @@ def model_name(explanation: Explanation) -> str:
         return "additive regression"
     name = family.model_name(len(explanation.classes))
     if family.has_baseline_hazard:  # An "additive hazards" model is another thing.
-        return f"{name} with additive step functions"
+        return f"generalised additive {name}"
     return f"additive {name}"
 
 

@@ -69,8 +69,7 @@ def missing_values(subject: Subject) -> Iterator[str]:
     settings = subject.report.settings
     if settings.get("impute") or subject.part.kind == "describe":
         return
-    is_complete_by_default = subject.part.kind == "fit" and bool(settings.get("formula") or settings.get("family"))
-    if settings.get("complete-cases", is_complete_by_default):
+    if not subject.report.takes_incomplete_rows:
         yield "We analysed complete cases."
     elif subject.report.keeps_gaps:
         yield study_sentences.KEPT_GAPS
