@@ -102,7 +102,7 @@ def main() -> None:
     lines = [
         [
             "`additive`, masked, at four sites",
-            run.report.trips,
+            run.report["trips"],
             f"{our_seconds:.2f}",
             f"{their_seconds / our_seconds:.2f}",
             f"{our_auc:.4f}",

@@ -12,6 +12,8 @@ from kit.running import command, study_on
 from dsml_flower import load_model, simulate
 from dsml_flower.site import workspace
 from dsml_flower.strategies import Additive
+from dsml_flower.tables.agreement import columns as agreed_columns
+from dsml_flower.tables.design import Design
 
 pytestmark = pytest.mark.slow
 
@@ -106,3 +108,22 @@ def test_a_consortium_says_what_leaves_and_gives_the_simulations_model(tmp_path)
     assert "the errors of the patients in each cell, added up" in sent
     assert [words for words in sent if words not in details] == []
     np.testing.assert_allclose(scores(load_model(tmp_path / "results")), scores(fitted(study).model), atol=1e-9)
+
+
+def test_a_category_of_many_levels_is_never_made_one_hot(monkeypatch):
+    n_rows, n_levels = 6000, 600
+    random = np.random.default_rng(0)
+    codes = np.arange(n_rows) % n_levels
+    table = pd.DataFrame({"code": np.char.add("c", codes.astype(str)), "died": random.binomial(1, 0.2 + codes % 2 / 2)})
+    encoded_rows = [0]
+    encode = Design.encode
+
+    def noting(design, table):
+        encoded_rows.append(table.n_rows)
+        return encode(design, table)
+
+    monkeypatch.setattr(Design, "encode", noting)
+    monkeypatch.setattr(agreed_columns, "_LARGE_MATRIX", 1000)
+    run = simulate(Additive(), table, label="died", categorical=["code"], sites=3, **MASKED_ON_TOTALS)
+    assert max(encoded_rows) <= 200  # The gate looks at a sample.
+    assert "memory" not in str(run.report["warnings"])

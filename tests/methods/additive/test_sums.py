@@ -8,13 +8,15 @@ import pandas as pd
 import pytest
 from kit.policies import MASKED_ON_TOTALS
 from scipy.special import expit, softmax
-from sklearn.metrics import log_loss, mean_poisson_deviance
+from sklearn.metrics import log_loss, mean_gamma_deviance, mean_poisson_deviance
 
 from dsml_flower import RunError, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.extending import Method, Needs
+from dsml_flower.families import Family
+from dsml_flower.families.likelihoods.glm import GlmLikelihood
+from dsml_flower.families.links import LogLink
 from dsml_flower.methods.additive.grid import Cuts, Grid, Pair
-from dsml_flower.methods.additive.sums import site  # noqa: F401
 from dsml_flower.methods.additive.sums.asking import find_max_share, starting_intercepts, sum_cells
 from dsml_flower.methods.additive.sums.messages import CellSums, Shares
 
@@ -211,3 +213,24 @@ def test_values_that_do_not_fit_the_grid_are_refused(monkeypatch):
     monkeypatch.setattr(Grid, "arrays", lambda grid, arrays=Grid.arrays: arrays(Grid(grid.columns, grid.pairs[-1:])))
     with pytest.raises(RunError, match="cannot read the coordinator's request"):
         summed(table.assign(y=random.binomial(1, 0.3, N_ROWS)))
+
+
+class Gamma(Family):
+    name = "gamma"
+    link = LogLink()
+
+    def row_derivatives(self, y, linear_predictor):
+        ratios = y * np.exp(-linear_predictor)
+        return ratios - np.log(ratios) - 1, 1 - ratios, ratios
+
+    def variance(self, mean):
+        return mean**2
+
+
+def test_a_family_of_ones_own_has_derivatives_at_any_scores():
+    y, means, weights = np.random.default_rng(0).uniform(1, 3, (3, 20_000))
+    likelihood = GlmLikelihood(None, y, weights, 1, Gamma(), np.zeros(len(y)))
+    at_scores = likelihood.at_scores(np.log(means)[None])
+    assert at_scores.loss == pytest.approx(mean_gamma_deviance(y, means, sample_weight=weights) * weights.sum() / 2)
+    assert at_scores.pearson == pytest.approx(weights @ (y / means - 1) ** 2)
+    np.testing.assert_allclose(at_scores.slopes[0], weights * (1 - y / means), atol=1e-12)
