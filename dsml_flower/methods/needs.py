@@ -30,6 +30,7 @@ class Needs:
     # What its model is.
     gives_probabilities: bool = True
     gives_estimates: bool = False  # Its coefficients are reported, so no level may be merged or filled in silence.
+    has_a_column_for_each_level: bool = True  # So a category of many levels takes much memory.
     is_scale_free: bool = False  # Its fit is the same however the columns are scaled.
 
     # What the disclosure rules must allow for, beyond the declarations of its replies.

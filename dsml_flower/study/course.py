@@ -101,7 +101,8 @@ class _Attempt:
         warnings = Warnings(study)
         warnings.add_about_the_data(analysis.warnings_about_the_data(session))
         warnings.add(warnings_about_idle_sites(session.idle))
-        warnings.add(session.agreements[None].advice)
+        if analysis.needs().has_a_column_for_each_level:
+            warnings.add(session.agreements[None].advice)
         warnings.add(session.warnings)
         self.is_in_training = True
         return session, analysis.run(session, warnings)

@@ -40,6 +40,7 @@ hazards.TallyTimes hazards.SumRisks hazards.SumExpected hazards.SumResiduals
 hazards.SumFlow hazards.SumSurvivors hazards.JudgeStratified effect_risks.StandardiseAtSites
 propensity.CountScoreLines propensity.CountGroups propensity.SpreadScores propensity.JudgeWeights propensity.SumBalance
 stacking.StackGradients stacking.StackMeans stacking.StackRisks stacking.StackResiduals stacking.StackSharedRisks
+cell_sums.CountShares cell_sums.SumCells
 census.CountPatients census.Headcount
 turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest
 messages.Sums messages.Reply

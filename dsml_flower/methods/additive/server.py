@@ -60,6 +60,7 @@ class Additive(AdditiveSettings, StandardMethod):
             replies_by_options=replies_for_a_baseline,
             families=FAMILIES,
             takes_weights=True,
+            has_a_column_for_each_level=False,
             is_scale_free=True,
         )
 
@@ -74,6 +75,14 @@ class Additive(AdditiveSettings, StandardMethod):
                 "The additive model finds its own curves and pairs, so its ⟦formula⟧ cannot have a spline or an "
                 "interaction. Name the columns alone, or use ⟦strategy=newton⟧."
             )
+
+    def notes_under_own_rules(self, sites: Federation) -> list[Notice]:
+        return [
+            Notice.general(
+                "Under its own rules, a site gives little weight to an outcome that only a few of its patients have or "
+                "come near, so the model can predict too little of a rare one (min-group-rows)."
+            )
+        ]
 
     @single_threaded_blas()
     def train(self, sites: Federation) -> Fit:

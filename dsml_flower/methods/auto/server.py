@@ -70,7 +70,13 @@ class Auto(AutoSettings, StandardMethod):
                 replies += of_the_additive.replies_by_options(options)
             return replies
 
-        return replace(of_the_additive, replies_by_options=replies_by_options, is_scale_free=False, is_slow=True)
+        return replace(
+            of_the_additive,
+            replies_by_options=replies_by_options,
+            has_a_column_for_each_level=True,
+            is_scale_free=False,
+            is_slow=True,
+        )
 
     def require_suited(self, options: ColumnOptions) -> None:
         super().require_suited(options)

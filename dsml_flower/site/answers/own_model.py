@@ -11,8 +11,12 @@ from dsml_flower.site.handlers import own_trainer_for
 from dsml_flower.site.site import Rows
 from dsml_flower.support.serialisation.json import adapter_for
 from dsml_flower.tables.agreement.summary import summarise
+from dsml_flower.tables.design import Design
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
+
+_BLOCK_CELLS = 2**22
 
 
 def train_alone(settings: Mapping[str, Any], rows: Rows) -> tuple[Schema, Predictor]:
@@ -44,4 +48,14 @@ def _own_schema(rows: Rows) -> Schema:
             feature = replace(feature, mean=summary.mean, scale=scale)
         features.append(feature)
     design = replace(schema.design, features=tuple(features))
-    return replace(schema, design=replace(design, variance=float(design.encode(table)[0].var()) or 1.0))
+    return replace(schema, design=replace(design, variance=_variance_of_all_cells(design, table) or 1.0))
+
+
+def _variance_of_all_cells(design: Design, table: Table) -> float:
+    """Encode a block of rows at a time, since a category may have thousands of columns."""
+    n_blocks = 1 + table.n_rows * design.width // _BLOCK_CELLS
+    blocks = np.array_split(np.arange(table.n_rows), min(n_blocks, table.n_rows))
+    matrices = (design.encode(table.take(block))[0] for block in blocks)
+    sizes, means, variances = np.array([(len(matrix), matrix.mean(), matrix.var()) for matrix in matrices]).T
+    shares = sizes / sizes.sum()
+    return float(shares @ (variances + np.square(means - shares @ means)))
