@@ -1,7 +1,7 @@
 """An additive model sums the outcome over each of its cells, so each needs enough patients.
 
-`counts` has a line for each cell, and a column for each set of rows in which it needs them. The first column is of the
-rows that are trained on. Cells are merged into *groups*, which are numbered from 0.
+`counts` has a line for each cell, and a column for each set of rows in which it needs them. The last column is the
+cell's size. Cells are merged into *groups*, which are numbered from 0.
 """
 
 import numpy as np

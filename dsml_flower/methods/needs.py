@@ -35,6 +35,7 @@ class Needs:
 
     # What the disclosure rules must allow for, beyond the declarations of its replies.
     shows_site_models: bool = False  # It sends a model of one site's rows, which no total can hide.
+    fits_cells: bool = False  # It sums over cells that it has judged, and can go without a column that it may not use.
     fits_site_intercepts: bool = False
     fits_each_term_alone: bool = False
     is_protected_by_flower: bool = False  # A privacy wrapper or SecAgg+ works on each site's own reply.

@@ -79,6 +79,7 @@ class LeverageCheck:
         self._chooses = chooses
         # Beside cluster means, a gradient is of kernel values. A method that declares nothing may send any sums.
         self._is_linear = "hessians" in kinds or not kinds or ("gradients" in kinds and "means" not in kinds)
+        self._is_linear &= not needs.fits_cells
         self._holds_rows = "rows" in kinds  # The method sends whole rows, which a site has expressly allowed.
         self._site_intercepts = needs.fits_site_intercepts
         self._in_doubt: tuple[HeldBack, ...] = ()

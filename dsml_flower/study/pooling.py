@@ -28,6 +28,7 @@ from dsml_flower.study.participants import Participants
 from dsml_flower.study.pooled_columns import FULL_FIT, PooledColumns
 from dsml_flower.study.preparation import Preparation
 from dsml_flower.study.rare_lines import Thin, judge_total, merged_for_prediction, require_declared, without_rare_levels
+from dsml_flower.study.spared_columns import SparedColumns
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import UNCOUNTED_CLASS, Notice
 from dsml_flower.support.text import quoted
@@ -137,6 +138,11 @@ class _Pooling:
         designs = [self.columns.design(job, n_rows) for job, n_rows in enumerate(self._rows_by_job())]
         features = designs[FULL_FIT].features  # Merging levels changes none of their numbers.
         varying = {feature.name for feature in features if feature.levels is None and not feature.constant}
+        varying |= self._constants_of_a_few(features)
+        spared = self._spared_columns(designs[FULL_FIT], varying)
+        designs = [spared.without(design) for design in designs]
+        features = designs[FULL_FIT].features
+        varying &= {feature.name for feature in features}
         thin = Thin(sizes=Counter(patients))
         notes = self._notes_on_empty_levels(designs[FULL_FIT])
 
@@ -153,7 +159,7 @@ class _Pooling:
                 draft,
                 schema=replace(schema, design=design),
                 warnings=_warnings_that_remain(draft, class_rows[FULL_FIT], self.total.rows),
-                notes=draft.notes + notes,
+                notes=draft.notes + notes + spared.notes(),
                 observed=self._shares_observed(job),
             )
         sites_needed = max(offer.sites_needed for offer in self.offers.values())
@@ -172,6 +178,27 @@ class _Pooling:
             held_by_few_sites=self._held_by_few(set() if self.within_sites else varying),
             thin=thin,
         )
+
+    def _constants_of_a_few(self, features: tuple[Feature, ...]) -> set[str]:
+        """Name the constants that only a few patients may have. The model file would hold their value as the mean."""
+        census = self.sites.header.census
+        has_repeats = census is not None and census.rows != census.patients
+        sparse_sites = dict(zip(self.lines, self.total.sparse_sites[FULL_FIT], strict=True))
+        names = set()
+        for feature in features:
+            if feature.constant and sparse_sites.get(Line("number", feature.name)):
+                n_values = int(self.columns.moments(feature, FULL_FIT).n_values)
+                is_rare = is_few(np.array(n_values), self.policy.min_group_rows)
+                if is_rare or (has_repeats and n_values < self.sites.rows):
+                    names.add(feature.name)
+        return names
+
+    def _spared_columns(self, design: Design, varying: set[str]) -> SparedColumns:
+        spared = SparedColumns()
+        if self.needs.fits_cells and self.policy.on_totals and not self.schema.options.formula:
+            spared.find_rare(self._support(varying), design, self.sites, self.policy)
+            spared.find_dominated(design, self.sites, self.policy)
+        return spared
 
     def _shares_observed(self, job: int) -> dict[str, float]:
         """Return, by column, the share of a job's rows that have a value."""

@@ -18,9 +18,10 @@ _FEWEST_CELLS = 16  # that are aimed at, as is the next
 _MOST_CELLS = 128
 _MAX_VALUE_CELLS = 254
 _MAX_DISTINCT_BINS = 400  # in the first trip, of a column whose values may each get a cell
-_DISCRETE_SHARE = 0.75  # of the patients, whose values must be common for that
+_DISCRETE_SHARE = 0.75  # of the patients outside spikes, whose values must be common for that
 _TAIL_HALVINGS = 4
 _SLACK = 0.25  # of a cell's patients, by which an edge may move to a rounder number
+_SPIKE_RATIO = 10  # of a bin's patients to its two neighbours', from which they are taken to have one value
 _GROWTH = 1.15  # of the cells, while there are too many
 _STEPS_FOR_A_VALUE = 100  # in the second trip, for a bin that may hold several values that are each common
 _STEPS_BY_SHARE = 20_000  # more, shared out by the bins' patients
@@ -34,6 +35,7 @@ class Histogram:
     ladder: Ladder
     patients: np.ndarray
     gaps: float
+    between_edges: float  # the patients whose value is no edge
 
     @cached_property
     def running(self) -> np.ndarray:
@@ -82,10 +84,10 @@ def _spikes(patients: np.ndarray, min_cell: int, growth: float = 1.0) -> tuple[n
         is_spike = is_large
 
 
-def finer_ladder(histogram: Histogram, between_edges: float, min_cell: int) -> Ladder | None:
+def finer_ladder(histogram: Histogram, min_cell: int) -> Ladder | None:
     """Return the ladder of the second trip, or None if the first has told enough. A few patients get no finer bins."""
     edges = histogram.ladder.edges
-    if not len(edges) or not ENOUGH_IN_CELLS.is_enough(between_edges, min_cell):
+    if not len(edges) or not ENOUGH_IN_CELLS.is_enough(histogram.between_edges, min_cell):
         return None
     patients = histogram.patients[1:-1]  # The two outermost bins have no width to divide.
     is_divided = ENOUGH_IN_CELLS.is_enough(patients / 2, min_cell)
@@ -110,7 +112,8 @@ def edges_of(histogram: Histogram, min_cell: int) -> np.ndarray:
     growth = 1.0
     is_spike, size = _spikes(patients, min_cell)
     # In a column of few values, each that has enough patients gets a cell.
-    if np.count_nonzero(is_common) <= _MAX_VALUE_CELLS and _is_discrete(histogram, patients[is_common].sum()):
+    is_discrete = patients[is_common & ~is_spike].sum() >= _DISCRETE_SHARE * patients[~is_spike].sum()
+    if is_discrete and np.count_nonzero(is_common) <= _MAX_VALUE_CELLS:
         is_spike = is_common
     while True:
         edges = _edges_about(histogram, patients, is_spike, size, min_cell)
@@ -118,10 +121,6 @@ def edges_of(histogram: Histogram, min_cell: int) -> np.ndarray:
             return edges
         growth *= _GROWTH
         is_spike, size = _spikes(patients, min_cell, growth)
-
-
-def _is_discrete(histogram: Histogram, in_common_bins: float) -> bool:
-    return in_common_bins >= _DISCRETE_SHARE * histogram.total
 
 
 def _edges_about(
@@ -159,7 +158,7 @@ def _cuts_of_run(histogram: Histogram, start: float, end: float, size: float, mi
             aims.append((tail, tail))
         if end == histogram.total:
             aims.append((end - tail, tail))
-    cuts = []
+    cuts: list[int | None] = []
     for aim, width in aims:
         slack = _SLACK * min(width, max(2 * (width - min_cell), 0))  # Two edges' slack must not make a cell too small.
         cut = histogram.roundest(aim - slack, aim + slack, aim)
@@ -168,23 +167,30 @@ def _cuts_of_run(histogram: Histogram, start: float, end: float, size: float, mi
             cut = histogram.roundest(nearest, nearest, aim)
         if cut is not None and start < histogram.running[cut] < end:
             cuts.append(cut)
-    return list(cuts)
+    return cuts
 
 
 def centres_of(histogram: Histogram, edges: np.ndarray, min_cell: int) -> np.ndarray:
-    """Return a typical value of each cell: one that most of its patients share, or a round one near its median."""
-    ladder = histogram.ladder.edges
-    starts = np.concatenate([[0], np.searchsorted(ladder, edges) + 1, [len(ladder) + 1]])
-    centres = []
-    for first, last in pairwise(starts.tolist()):
-        patients = histogram.patients[first:last]
-        size = float(patients.sum())
-        median = (histogram.running[first - 1] if first else 0.0) + size / 2
-        largest = int(patients.argmax())
-        centre = None
-        if not (patients[largest] >= size / 2 and ENOUGH_IN_CELLS.is_enough(patients[largest], min_cell)):
-            centre = histogram.roundest(median - size / 4, median + size / 4, median)
-            if centre is None:
-                centre = histogram.roundest(median - size / 2 + 0.5, median + size / 2 - 0.5, median)
-        centres.append(ladder[min(first + largest if centre is None else centre, len(ladder) - 1)])
-    return np.array(centres)
+    """Return a typical value of each cell. It is the cell's edge only if all but a few of its patients have that."""
+    starts = [0, *(np.searchsorted(histogram.ladder.edges, edges) + 1).tolist(), len(histogram.patients)]
+    return np.array([_centre(histogram, first, last, min_cell) for first, last in pairwise(starts)])
+
+
+def _centre(histogram: Histogram, first: int, last: int, min_cell: int) -> float:
+    """Return the value that the bins from `first` to before `last` share, or else a round one near their median."""
+    edges, patients = histogram.ladder.edges, histogram.patients
+    size = float(patients[first:last].sum())
+    largest = first + int(patients[first:last].argmax())
+    top = min(largest, len(edges) - 1)
+    neighbours = patients[max(largest - 1, 0) : largest + 2].sum() - patients[largest]
+    is_exact = not ENOUGH_IN_CELLS.is_enough(histogram.between_edges, min_cell)
+    is_one_value = is_exact or patients[largest] >= _SPIKE_RATIO * neighbours
+    is_common, has_others = ENOUGH_IN_CELLS.is_enough(np.array([patients[largest], size - patients[largest]]), min_cell)
+    if is_one_value and is_common and not has_others:
+        return float(edges[top])
+    median = float(patients[:first].sum()) + size / 2
+    for reach in (size / 4, (size - 1) / 2):
+        centre = histogram.roundest(median - reach, median + reach, median)
+        if centre is not None:
+            return float(edges[centre])
+    return float(edges[max(top - 1, 0) : top + 1].mean())

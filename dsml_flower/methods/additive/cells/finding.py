@@ -37,6 +37,9 @@ class _Column:
     patients: np.ndarray  # by cell
     histogram: Histogram | None = None
 
+    def merged(self, groups: np.ndarray) -> "_Column":
+        return _Column(self.cuts.merged(groups), by_group(self.patients, groups), self.histogram)
+
 
 def min_cell_of(sites: Federation) -> int:
     """Return the limit on totals. It is 1 without a policy, and where each site judges its own rows."""
@@ -60,40 +63,37 @@ def find_cuts(sites: Federation) -> ColumnCells:
 def _counted(sites: Federation, floor: int) -> list[_Column]:
     """Count all rows' values, and cut each column by itself."""
     features = sites.design.predictors
-    ladders = {feature.name: first_ladder(feature) for feature in features}
-    counts, between_edges = _count(sites, ladders)
-    finer = {}
+    by_slot, histograms = _count(sites, {feature.name: first_ladder(feature) for feature in features})
+    ladders = {name: finer_ladder(histogram, floor) for name, histogram in histograms.items()}
+    finer = {name: ladder for name, ladder in ladders.items() if ladder is not None}
+    if finer:
+        histograms |= _count(sites, finer)[1]
+    columns = []
     for feature in features:
         if feature.levels is None:
-            histogram = _histogram(ladders[feature.name], counts[feature.name])
-            ladder = finer_ladder(histogram, between_edges[feature.name], floor)
-            if ladder is not None:
-                finer[feature.name] = ladder
-    if finer:
-        ladders |= finer
-        counts |= _count(sites, finer)[0]
-    return [
-        _number(feature, _histogram(ladders[feature.name], counts[feature.name]), floor)
-        if feature.levels is None
-        else _category(feature, counts[feature.name], floor)
-        for feature in features
-    ]
+            columns.append(_number(feature, histograms[feature.name], floor))
+        else:
+            columns.append(_category(feature, by_slot[feature.name], floor))
+    return columns
 
 
-def _count(sites: Federation, ladders: Mapping[str, Ladder]) -> tuple[dict[str, np.ndarray], dict[str, float]]:
-    """Return, by column, the counts of its bins or slots, and the patients whose value is no edge. It is one trip."""
+def _count(sites: Federation, ladders: Mapping[str, Ladder]) -> tuple[dict[str, np.ndarray], dict[str, Histogram]]:
+    """Return each category's patients by slot, and each number's histogram, in one trip."""
     request = CountValues(
         columns=tuple(ladders),
         sizes=tuple(len(ladder.edges) for ladder in ladders.values()),
         edges=np.concatenate([ladder.edges for ladder in ladders.values()]),
     )
     total = sites.evidence(request)
-    counts = np.split(total.patients, np.cumsum(request.lengths(sites.schema))[:-1])
-    return dict(zip(ladders, counts, strict=True)), dict(zip(ladders, total.between_edges.tolist(), strict=True))
-
-
-def _histogram(ladder: Ladder, counts: np.ndarray) -> Histogram:
-    return Histogram(ladder, counts[:-1], float(counts[-1]))
+    by_column = np.split(total.patients, np.cumsum(request.lengths(sites.schema))[:-1])
+    by_slot = {}
+    histograms = {}
+    for name, counts, between_edges in zip(ladders, by_column, total.between_edges.tolist(), strict=True):
+        if sites.design.feature(name).levels is None:
+            histograms[name] = Histogram(ladders[name], counts[:-1], float(counts[-1]), between_edges)
+        else:
+            by_slot[name] = counts
+    return by_slot, histograms
 
 
 def _number(feature: Feature, histogram: Histogram, floor: int) -> _Column:
@@ -101,7 +101,7 @@ def _number(feature: Feature, histogram: Histogram, floor: int) -> _Column:
     cuts = Cuts(feature.name, edges, np.empty(0, np.int64), gap_cell=len(edges) + 1)
     patients = np.append(histogram.by_cell(edges), histogram.gaps)
     groups = ENOUGH_IN_CELLS.of_a_number(patients[:, None], cuts.n_value_cells, floor)
-    return _Column(cuts.merged(groups), by_group(patients, groups), histogram)
+    return _Column(cuts, patients, histogram).merged(groups)
 
 
 def _category(feature: Feature, patients: np.ndarray, floor: int) -> _Column:
@@ -131,22 +131,29 @@ def _checked(whole: Federation, columns: Sequence[_Column], sites: Federation) -
     )
     total = whole.evidence(request)
     groups = without_near_copies(grid.columns, patients, comparisons, total.differing, min_cell)
+    merged = [column.merged(merging) for column, merging in zip(columns, groups, strict=True)]
+    if header.fold is None:
+        return merged
 
     is_bound = min_cell > 1 and total.bound_sites[0] > 0
-    trained = {feature.name: feature for feature in sites.design.predictors}
-    result = []
-    for column, by_part, merging in zip(columns, grid.by_term(total.patients), groups, strict=True):
-        cuts = column.cuts.merged(merging)
-        if header.fold is None:
-            result.append(_Column(cuts, by_group(column.patients, merging), column.histogram))
-        elif cuts.feature in trained:
-            by_part = by_group(by_part, merging)
-            cuts, merging = in_slots_of(cuts, whole.design.feature(cuts.feature), trained[cuts.feature], by_part)
-            by_part = by_group(by_part, merging)
-            merging = groups_in_a_fold(cuts, by_part, header, is_bound, ENOUGH_IN_CELLS.floor(min_cell))
-            in_training = np.delete(by_part, header.parts_held_back(), axis=1).sum(axis=1)
-            result.append(_Column(cuts.merged(merging), by_group(in_training, merging), column.histogram))
-    return result
+    in_the_fold = {feature.name for feature in sites.design.predictors}
+    return [
+        _for_the_fold(column, by_group(by_part, merging), sites, is_bound)
+        for column, by_part, merging in zip(merged, grid.by_term(total.patients), groups, strict=True)
+        if column.cuts.feature in in_the_fold
+    ]
+
+
+def _for_the_fold(column: _Column, by_part: np.ndarray, sites: Federation, is_bound: bool) -> _Column:
+    """Merge a column's cells for a fold, and count only its training patients."""
+    name = column.cuts.feature
+    cuts, groups = in_slots_of(
+        column.cuts, sites.whole_schema.design.feature(name), sites.design.feature(name), by_part
+    )
+    by_part = by_group(by_part, groups)
+    in_training = np.delete(by_part, sites.header.parts_held_back(), axis=1).sum(axis=1)
+    groups = groups_in_a_fold(cuts, by_part, sites.header, is_bound, ENOUGH_IN_CELLS.floor(min_cell_of(sites)))
+    return _Column(cuts, in_training, column.histogram).merged(groups)
 
 
 def _centres(column: _Column, feature: Feature, floor: int) -> np.ndarray:

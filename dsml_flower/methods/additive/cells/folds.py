@@ -30,10 +30,8 @@ def groups_in_a_fold(cuts: Cuts, by_part: np.ndarray, header: Header, is_bound: 
     counts = np.column_stack([needed, in_all])
     if not cuts.is_category:
         return ENOUGH_IN_CELLS.of_a_number(counts, cuts.n_value_cells, min_cell)
-    is_for_gaps = cuts.gap_cell == cuts.n_cells - 1 and np.flatnonzero(cuts.cell_of_slot == cuts.gap_cell)[0] == (
-        len(cuts.cell_of_slot) - 1
-    )
-    return ENOUGH_IN_CELLS.of_a_category(counts, min_cell, cuts.gap_cell if is_for_gaps else None)
+    gaps_are_apart = cuts.gap_cell == cuts.n_cells - 1 and cuts.gap_cell not in cuts.cell_of_slot[:-1]
+    return ENOUGH_IN_CELLS.of_a_category(counts, min_cell, cuts.gap_cell if gaps_are_apart else None)
 
 
 def in_slots_of(cuts: Cuts, whole: Feature, fold: Feature, by_part: np.ndarray) -> tuple[Cuts, np.ndarray]:
