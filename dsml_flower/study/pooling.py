@@ -16,7 +16,7 @@ import numpy as np
 
 from dsml_flower.disclosure.flow_of_rows import Count
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.rare_values import Support
+from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support
 from dsml_flower.disclosure.sizes import Sizes
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.disclosure.strictest import strictest
@@ -181,17 +181,15 @@ class _Pooling:
 
     def _constants_of_a_few(self, features: tuple[Feature, ...]) -> set[str]:
         """Name the constants that only a few patients may have. The model file would hold their value as the mean."""
-        census = self.sites.header.census
-        has_repeats = census is not None and census.rows != census.patients
-        sparse_sites = dict(zip(self.lines, self.total.sparse_sites[FULL_FIT], strict=True))
-        names = set()
-        for feature in features:
-            if feature.constant and sparse_sites.get(Line("number", feature.name)):
-                n_values = int(self.columns.moments(feature, FULL_FIT).n_values)
-                is_rare = is_few(np.array(n_values), self.policy.min_group_rows)
-                if is_rare or (has_repeats and n_values < self.sites.rows):
-                    names.add(feature.name)
-        return names
+        # Where most rows have the value, it is the gaps that are few, and those show nothing.
+        sparse = {
+            feature.name
+            for feature in features
+            if feature.constant and 2 * self.columns.moments(feature, FULL_FIT).n_values < self.sites.rows
+        }
+        if not sparse:
+            return set()
+        return {line.name for line in NO_RARE_VALUES.rare(self._support(sparse), self.policy)} & sparse
 
     def _spared_columns(self, design: Design, varying: set[str]) -> SparedColumns:
         spared = SparedColumns()

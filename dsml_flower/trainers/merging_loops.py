@@ -56,14 +56,14 @@ def _nearest(
     width = len(across)
     own_row, own_column = crossing // width, crossing % width
     nearest = -1
-    least = np.inf
+    shortest = np.inf
     for row in range(len(down)):
         for column in range(width):
             other = row * width + column
             if is_used[other] and cells[other] != cells[crossing]:
                 distance = down[own_row, row] + across[own_column, column] + _TIE_BREAK * totals[cells[other], 0]
-                if distance < least:
-                    nearest, least = other, distance
+                if distance < shortest:
+                    nearest, shortest = other, distance
     return nearest
 
 
@@ -94,7 +94,7 @@ def _opposite_corner(
     width = len(across)
     own_row, own_column = crossing // width, crossing % width
     opposite = -1
-    least = np.inf
+    shortest = np.inf
     for row in range(len(down)):
         for column in range(width):
             is_usable = row != own_row and column != own_column
@@ -104,8 +104,8 @@ def _opposite_corner(
                 if cells[corner] != cells[crossing]:
                     added += totals[cells[corner], 0]
             distance = down[own_row, row] + across[own_column, column] + _TIE_BREAK * added
-            if is_usable and added > 0 and distance < least:
-                opposite, least = row * width + column, distance
+            if is_usable and added > 0 and distance < shortest:
+                opposite, shortest = row * width + column, distance
     return opposite
 
 
