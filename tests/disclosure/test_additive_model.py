@@ -71,8 +71,9 @@ def test_the_columns_totals_cannot_be_solved_for_the_marked_patients_outcome(mar
             cells = np.where(values.isna(), cuts.gap_cell, np.searchsorted(cuts.edges, values))
         assert np.bincount(cells).min() >= 5
         indicators.append(np.eye(cuts.n_cells)[cells])
+    assert ("makes no use of 'hiv'" in answer.printed) == (mark == "lone combination")
     X = np.hstack(indicators)
-    assert X[0] @ np.linalg.pinv(X)[:, 0] < 0.9
+    assert X[0] @ np.linalg.pinv(X, 1e-9)[:, 0] < 0.9
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ def assert_no_near_copies(lines):
 
 def highest_leverage(*factors):
     X = np.hstack([factor[:, None] == np.unique(factor) for factor in factors]).astype(float)
-    return np.sum(X * np.linalg.pinv(X).T, axis=1).max()
+    return np.sum(X * np.linalg.pinv(X, 1e-9).T, axis=1).max()
 
 
 @pytest.mark.slow

@@ -17,6 +17,8 @@ from dsml_flower.methods.additive.cells.ladder import Ladder, first_ladder
 from dsml_flower.methods.additive.cells.messages import CheckCells, CountValues
 from dsml_flower.methods.additive.grid import Cuts, Grid
 from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.notices import Notice
+from dsml_flower.support.text import listed
 from dsml_flower.tables.feature import Feature
 
 _MAX_LEVELS = 250  # that have a cell of their own
@@ -29,6 +31,7 @@ class ColumnCells:
     grid: Grid
     patients: np.ndarray  # who are trained on. One with rows in several cells is shared out among them.
     centres: np.ndarray  # a typical value of a number's cell; NaN for gaps and levels
+    notes: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +54,29 @@ def find_cuts(sites: Federation) -> ColumnCells:
     is_a_fold = sites.header.fold is not None
     whole = sites.under(sites.whole_schema) if is_a_fold else sites
     floor = ENOUGH_IN_CELLS.floor(min_cell_of(sites))
-    columns = _checked(whole, _counted(whole, floor), sites)
+    counted = _counted(whole, floor)
+    columns = _checked(whole, counted, sites)
     centres = [_centres(column, sites.design.feature(column.cuts.feature), floor) for column in columns]
     return ColumnCells(
         Grid(tuple(column.cuts for column in columns)),
         np.concatenate([column.patients for column in columns]),
         np.concatenate(centres),
+        () if is_a_fold else _notes_on_copies(counted, columns),
     )
+
+
+def _notes_on_copies(before: Sequence[_Column], after: Sequence[_Column]) -> tuple[Notice, ...]:
+    """Name the columns that have lost all their cells but one to near copies."""
+    lost = [
+        old.cuts.feature for old, new in zip(before, after, strict=True) if old.cuts.n_cells > new.cuts.n_cells == 1
+    ]
+    if not lost:
+        return ()
+    text = (
+        f"The model makes no use of {listed(lost)}, as another column marks the same patients but for a few "
+        "(min-group-rows). That column has the effect of both. ⟦drop⟧ chooses which stays."
+    )
+    return (Notice.general(text),)
 
 
 def _counted(sites: Federation, floor: int) -> list[_Column]:
