@@ -57,7 +57,9 @@ def test_no_edge_curve_or_message_holds_the_marked_patients_value(tmp_path, monk
 @pytest.mark.parametrize("mark", ["lone combination", "only gap", "only one of a level"])
 def test_the_columns_totals_cannot_be_solved_for_the_marked_patients_outcome(mark, tmp_path, monkeypatch):
     """Every sum by cell is linear in the outcomes, so the patient's leverage says whether theirs can be worked out."""
-    answer, _, totals = fitted(mark, SECRET, tmp_path, monkeypatch, label="cd4", family="gaussian")
+    answer, _, totals = fitted(
+        mark, SECRET, tmp_path, monkeypatch, label="cd4", family="gaussian", complete_cases=False
+    )
     design = answer.model._schema.design
     request = next(request for request, total in totals if hasattr(total, "curvature"))
     indicators = []

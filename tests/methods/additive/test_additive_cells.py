@@ -145,5 +145,5 @@ def test_a_grid_comes_back_from_its_arrays():
 def test_arrays_that_do_not_fit_are_refused(name, values):
     arrays = GRID.arrays()
     arrays[name] = np.array(values, None if name == "features" else arrays[name].dtype)
-    with pytest.raises(ValueError, match="cell|pair|edges"):
+    with pytest.raises(ValueError, match=r"cell|pair|edges"):
         Grid.from_arrays(arrays, DESIGN)
