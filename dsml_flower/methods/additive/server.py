@@ -62,6 +62,7 @@ class Additive(AdditiveSettings, StandardMethod):
             takes_weights=True,
             has_a_column_for_each_level=False,
             is_scale_free=True,
+            fits_cells=True,
         )
 
     def require_suited(self, options: ColumnOptions) -> None:
@@ -99,6 +100,7 @@ class Additive(AdditiveSettings, StandardMethod):
 
         fit = Fit(predictor, sections=[Convergence("loss", terms.losses, settled=terms.has_settled)])
         if sites.delivered:
+            fit.notes += cells.notes
             fit.sections += sections_of(sites, predictor, terms.patients, cells.centres, terms.crossings)
         if not terms.has_settled:
             fit.warnings.append(Notice.general("The curves were still changing at the last trip. Try fewer ⟦pairs⟧."))
