@@ -64,7 +64,7 @@ class Report(Findings):
     threshold: float | None = None  # of the delivered model, if one was asked for
     sigmoids: list[list[float]] | None = None  # Platt's slope and intercept for each pair of classes, if it has any
     gives_probabilities: bool = False  # The model's scores, and so its threshold, are probabilities and not margins.
-    takes_incomplete_rows: bool = False  # The study kept its rows with gaps, by default or as it was asked to.
+    complete_cases: bool | None = None  # whether rows with gaps were left out. An older plan's record does not say.
     keeps_gaps: bool = False  # The model has a group for missing values, and imputes none.
     event: str | None = None  # the one of two classes that sensitivity and the like refer to
     test: Scores | Measured | None = None
@@ -79,6 +79,13 @@ class Report(Findings):
         if self.rows_flow:
             return self.rows_flow.analysed
         return sum(site.rows or 0 for site in self.sites)
+
+    @property
+    def is_of_complete_cases(self) -> bool:
+        if self.complete_cases is not None:
+            return self.complete_cases
+        is_a_regression = not self.is_evaluation and (self.settings.get("formula") or self.settings.get("family"))
+        return bool(self.settings.get("complete-cases", is_a_regression))
 
     @property
     def scored(self) -> dict[str, Measured]:

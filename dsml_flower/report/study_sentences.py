@@ -66,7 +66,7 @@ def eligibility(report: Report) -> Iterator[str]:
 
 def complete_cases(report: Report) -> str:
     """Return the sentence on a study of complete cases, or nothing if it kept the rows with gaps."""
-    return "" if report.takes_incomplete_rows else flow_words.complete_cases(report.rows_flow)
+    return flow_words.complete_cases(report.rows_flow) if report.is_of_complete_cases else ""
 
 
 def left_out_and_recoded(report: Report) -> Iterator[str]:

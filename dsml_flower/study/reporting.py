@@ -79,7 +79,7 @@ def _bare_report(analysis: Analysis, session: Session, outcomes: Outcomes, secon
         sent=kinds_sent(session.heard, session.masked),
         class_counts=_class_counts(session),
         rows_flow=rows_flow,
-        takes_incomplete_rows=not sites.schema.options.complete_cases,
+        complete_cases=sites.schema.options.complete_cases,
         groups=sum(member.groups or 0 for member in sites.members.values()) or None,
         validation=outcomes.validation,
         tuning=outcomes.tuning,

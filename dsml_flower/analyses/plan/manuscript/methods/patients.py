@@ -69,7 +69,7 @@ def missing_values(subject: Subject) -> Iterator[str]:
     settings = subject.report.settings
     if settings.get("impute") or subject.part.kind == "describe":
         return
-    if not subject.report.takes_incomplete_rows:
+    if subject.report.is_of_complete_cases:
         yield "We analysed complete cases."
     elif subject.report.keeps_gaps:
         yield study_sentences.KEPT_GAPS
