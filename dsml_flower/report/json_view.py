@@ -35,7 +35,7 @@ _NOT_KEYS = (
     "is_evaluation",
     "gives_probabilities",
     "keeps_gaps",
-    "takes_incomplete_rows",
+    "complete_cases",
     "sigmoids",
     "levels",
 )
