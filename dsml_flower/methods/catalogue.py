@@ -1,6 +1,6 @@
 """The methods by name: the package's, and those that other packages install. `--help` imports this."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -9,6 +9,7 @@ from dsml_flower.methods.entry import Entry
 from dsml_flower.methods.installed_settings import require_usable
 from dsml_flower.methods.repeating import follows_from_its_settings
 from dsml_flower.methods.svm import cascade, dsvm, landmark
+from dsml_flower.support.declared_settings import is_list
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.installed import METHODS, entry_points_at_start
 from dsml_flower.support.setting_names import STRATEGY_CLASSES, flag_of
@@ -28,8 +29,10 @@ STRATEGIES = {
         auto.AUTO,
     )
 }
-DEFAULT_FOR_CLASSES = landmark.LANDMARK.name  # It sends no row, and learns from all sites however unlike they are.
+DEFAULT = auto.AUTO.name
+DEFAULT_SVM = landmark.LANDMARK.name  # It sends no row, and learns from all sites however unlike they are.
 DEFAULT_FOR_FORMULAS = regression.NEWTON.name
+ADDITIVE = "additive"
 
 SITE_HALVES = {prefix: entry.site_module for entry in STRATEGIES.values() for prefix in entry.message_prefixes}
 SITE_HALVES |= regression.SITE_HALVES | additive.SITE_HALVES
@@ -113,11 +116,27 @@ def usual_own_model() -> Any:
     return regression.NEWTON.method_class()().own_model()
 
 
-def require_strategy_for(given: Collection[str], default: str) -> None:
+def default_for(of_the_study: Mapping[str, Any], of_methods: Mapping[str, Any]) -> str:
+    """Return the strategy of a study that names none. Both mappings hold settings, which may be unset.
+
+    A setting that `auto` lacks keeps the model that it gave when the SVM was the default.
+    """
+    if any(of_the_study.get(name) not in (None, "") for name in ("formula", "propensity", "impute")):
+        return DEFAULT_FOR_FORMULAS
+    given = {name for name, value in of_methods.items() if value not in (None, ())}
+    suits_auto = given <= set(auto.AUTO.settings)
+    if of_the_study.get("family") and not (given and suits_auto):
+        return DEFAULT_FOR_FORMULAS
+    if not suits_auto:
+        return DEFAULT_SVM
+    return ADDITIVE if any(map(is_list, of_methods.values())) else DEFAULT  # `auto` tunes nothing.
+
+
+def require_strategy_for(given: Collection[str]) -> None:
     """Whoever gives a setting of DSVM alone and names no strategy expects DSVM, and would get another model."""
     for name in ("row_free", "score_sites"):
         if name in given:
             raise InputError(
                 f"⟦{name}⟧ is a setting of DSVM. Add ⟦strategy=dsvm⟧, or leave ⟦{name}⟧ out: the default strategy, "
-                f"{default}, sends no rows."
+                f"{DEFAULT}, sends no rows."
             )

@@ -169,8 +169,7 @@ class Study(
         """The strategy that was named, or else the default for the study's model."""
         if self.strategy is not None:
             return self.strategy
-        is_a_regression = self.formula or self.family or self.propensity or self.impute is not None
-        return catalogue.DEFAULT_FOR_FORMULAS if is_a_regression else catalogue.DEFAULT_FOR_CLASSES
+        return catalogue.default_for(vars(self), self.method_settings)
 
     @property
     def predicts_classes(self) -> bool:
@@ -219,13 +218,15 @@ class Study(
         return self.having(**{setting.name: setting.default for setting in all_settings() if setting.name in names})
 
     def as_measurement(self) -> "Study | None":
-        """Return the linear regression that takes this study's place, or None if some setting asks for classes."""
+        """Return the gaussian study that takes this one's place, or None if some setting asks for classes."""
         if self.family or self.positive or self.class_weight or self.probability or self.metric:
             return None
         if self.threshold is not None or self.provenance is not Provenance.GIVEN:
             return None
+        if self.strategy_name in (catalogue.DEFAULT, catalogue.ADDITIVE):  # The family alone would mean a regression.
+            return replace(self, family=DEFAULT_FOR_MEASUREMENTS, strategy=self.strategy_name)
         if self.strategy_name != catalogue.DEFAULT_FOR_FORMULAS:
-            of_the_classifier = catalogue.entry_named(catalogue.DEFAULT_FOR_CLASSES).settings
+            of_the_classifier = catalogue.entry_named(catalogue.DEFAULT_SVM).settings
             if self.strategy is not None or any(name in of_the_classifier for name in self.method_settings):
                 return None
         return replace(self, family=DEFAULT_FOR_MEASUREMENTS)
@@ -254,7 +255,7 @@ class Study(
         """Return the study's method, made with those of the given settings that it has."""
         entry = catalogue.entry_named(self.strategy_name)
         if self.strategy is None:
-            catalogue.require_strategy_for(self.method_settings, default=entry.name)
+            catalogue.require_strategy_for(self.method_settings)
         keywords = {
             name: _for_python(setting, self.method_settings[name])
             for name, setting in entry.settings.items()

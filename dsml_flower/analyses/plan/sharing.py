@@ -169,8 +169,11 @@ def _useless_to_the_family(name: str | None) -> Iterator[str]:
 
 
 def _useless_to_the_method(settings: Settings) -> Iterator[str]:
-    is_a_regression = any(settings.get(name) for name in ("formula", "family", "impute", "propensity"))
-    default = catalogue.DEFAULT_FOR_FORMULAS if is_a_regression else catalogue.DEFAULT_FOR_CLASSES
+    # Of the settings that a plan shares, only an SVM's make an SVM of a fit that names no strategy.
+    of_a_default = {*catalogue.entry_named(catalogue.DEFAULT).settings}
+    if not settings.get("family"):
+        of_a_default.update(catalogue.entry_named(catalogue.DEFAULT_SVM).settings)
+    default = catalogue.default_for(settings, {name: settings.get(name) for name in of_a_default})
     taken_by_it = catalogue.entry_named(settings.get("strategy") or default).settings
     yield from (name for name in names_in("method") if name not in ("strategy", *taken_by_it))
 

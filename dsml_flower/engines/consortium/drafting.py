@@ -149,7 +149,7 @@ class Drafter:
         if "rows" in needs.kinds and refuse_rows:
             raise RunError(
                 f"{self.study.strategy_name} sends training rows, which the policy of {sites_named(refuse_rows)} "
-                "refuses (allow-rows = false). Use ⟦strategy=newton⟧, ⟦strategy=landmark-svm⟧, or ⟦row_free=True⟧ "
+                "refuses (allow-rows = false). Use ⟦strategy=auto⟧, ⟦strategy=newton⟧, or ⟦row_free=True⟧ "
                 "with dsvm or ensemble-svm."
             )
         self.study.check_recode_sites([*names, *self.absent])

@@ -187,7 +187,7 @@ class _Rounds:
         return (entry.study.table, entry.study.expected_sites) == (fit.table, fit.expected_sites)
 
     def _replace(self, name: str, fault: Fault) -> bool:
-        """Put a linear regression in the place of a fit whose label is a measurement. Return whether that was done."""
+        """Put a gaussian model in the place of a fit whose label is a measurement. Return whether that was done."""
         entry = self._unfinished[name]
         if entry.model_of is not None:
             fit = self._unfinished.get(entry.model_of.name, entry.model_of)

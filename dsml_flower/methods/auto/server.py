@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dsml_flower.families import family_named
+from dsml_flower.methods.additive.server import Additive
 from dsml_flower.methods.auto.settings import AutoSettings
-from dsml_flower.methods.base import Fit, Method, StandardMethod
+from dsml_flower.methods.base import Fit, StandardMethod
 from dsml_flower.methods.needs import Needs, Replies
-from dsml_flower.methods.regression.server import Regression
 from dsml_flower.methods.svm.landmark.server import LandmarkSVM
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.notices import Notice
@@ -42,8 +42,8 @@ class Auto(AutoSettings, StandardMethod):
         super().__post_init__()
         self.additive()  # It checks the settings.
 
-    def additive(self) -> Method:
-        return Regression(seed=self.seed, family=self.family, C=1.0)
+    def additive(self) -> Additive:
+        return Additive(seed=self.seed, family=self.family, pairs=self.pairs)
 
     def svm(self, sites: Federation | None = None) -> LandmarkSVM:
         """Return the SVM. On a large table it has fewer landmarks, so that trying it costs little."""

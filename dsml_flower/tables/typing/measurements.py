@@ -123,8 +123,8 @@ def refuse_measurement(column: str, rows_by_value: Mapping[str, int], options: C
     if is_measurement(column, rows_by_value):
         raise LabelIsMeasurement(
             f"column {quoted(column)} looks like a measurement and not a class. Use ⟦family=gaussian⟧, or "
-            "⟦family=poisson⟧ for a count, with ⟦strategy=newton⟧. If its values are classes, name it in "
-            "⟦categorical⟧.",
+            "⟦family=poisson⟧ for a count, with ⟦strategy=auto⟧ or ⟦strategy=newton⟧. If its values are classes, name "
+            "it in ⟦categorical⟧.",
             f"It has {len(rows_by_value):,} different numbers in {sum(rows_by_value.values()):,} rows.",
         )
 
