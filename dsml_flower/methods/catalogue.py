@@ -32,7 +32,7 @@ STRATEGIES = {
 DEFAULT = auto.AUTO.name
 DEFAULT_SVM = landmark.LANDMARK.name  # It sends no row, and learns from all sites however unlike they are.
 DEFAULT_FOR_FORMULAS = regression.NEWTON.name
-ADDITIVE = "additive"
+ADDITIVE = additive.ADDITIVE.name
 
 SITE_HALVES = {prefix: entry.site_module for entry in STRATEGIES.values() for prefix in entry.message_prefixes}
 SITE_HALVES |= regression.SITE_HALVES | additive.SITE_HALVES

@@ -71,6 +71,7 @@ class Study(
     # The methods' settings, as study.toml has them. One that is absent takes its method's default.
     method_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
     provenance: Provenance = field(default=Provenance.GIVEN, compare=False)
+    has_test_table: bool = False  # A caller from Python has given one, in the place of a file.
     # What `resolved` has learnt from the method.
     tunes: bool = False  # Some setting has a list to choose from.
     has_own_probabilities: bool = True
@@ -172,6 +173,11 @@ class Study(
         return catalogue.default_for(vars(self), self.method_settings)
 
     @property
+    def _is_additive(self) -> bool:
+        """Whether an outcome without classes gets the additive model, which has a cell for each column's gaps."""
+        return self.strategy_name in (catalogue.DEFAULT, catalogue.ADDITIVE)
+
+    @property
     def predicts_classes(self) -> bool:
         return family_named(self.family).predicts_classes
 
@@ -193,7 +199,7 @@ class Study(
     def validates_by_default(self) -> bool:
         """Whether `auto` holds back rows for a score, since the study asks for none."""
         is_scored = self.cv is not None or self.holdout is not None or self.test is not None
-        return self.unasked_folds > 0 and not is_scored
+        return self.unasked_folds > 0 and not (is_scored or self.has_test_table)
 
     @property
     def chooses(self) -> bool:
@@ -223,7 +229,7 @@ class Study(
             return None
         if self.threshold is not None or self.provenance is not Provenance.GIVEN:
             return None
-        if self.strategy_name in (catalogue.DEFAULT, catalogue.ADDITIVE):  # The family alone would mean a regression.
+        if self._is_additive:  # The family alone would mean a regression.
             return replace(self, family=DEFAULT_FOR_MEASUREMENTS, strategy=self.strategy_name)
         if self.strategy_name != catalogue.DEFAULT_FOR_FORMULAS:
             of_the_classifier = catalogue.entry_named(catalogue.DEFAULT_SVM).settings
@@ -331,7 +337,8 @@ class Study(
             options["times"] = ()
         if self.complete_cases is None:  # A mean in place of a gap would make a regression's standard errors too small.
             is_a_regression = bool(self.formula or self.family) and self.analysis != DESCRIBE
-            options["complete_cases"] = is_a_regression and self.impute is None
+            keeps_gaps = self.impute is not None or self._is_additive
+            options["complete_cases"] = is_a_regression and not keeps_gaps
         return ColumnOptions(**options, describing=self.analysis == DESCRIBE)
 
     def split(self) -> "Split":

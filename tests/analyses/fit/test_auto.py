@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from dsml_flower.methods.additive.server import Additive
 from kit.consortium import Members
 from kit.consortium_plans import run_approved_plan
 from kit.policies import MASKED_ON_TOTALS
@@ -15,6 +14,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from dsml_flower import compare, load_model, simulate
 from dsml_flower.analyses.fit.trials import choosing, layout
 from dsml_flower.clients import Policy
+from dsml_flower.methods.additive.server import Additive
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.wire import ErrorCode
 from dsml_flower.study.jobs import ALL_ROWS
