@@ -16,6 +16,7 @@ from dsml_flower import InputError, load_model
 from dsml_flower.cli.training import digits
 
 FIT = ("--label", "label", "--out", "out")
+ONE_SVM = (*FIT, "--strategy", "landmark-svm")  # It is far quicker than the default, which fits a dozen models.
 DSVM = ("--strategy", "dsvm")
 
 
@@ -122,11 +123,11 @@ def test_bad_input_gets_one_message_and_loses_nothing(files, arguments, status, 
 
 
 def test_a_file_that_cannot_be_replaced_leaves_all_the_others(files):
-    command("fit", *files, *FIT)
+    command("fit", *files, *ONE_SVM)
     earlier = Path("out/model.npz").read_bytes()
     Path("out/report.html").unlink()
     Path("out/report.html").mkdir()
-    assert command("fit", *files, *FIT, "--C", "5").status == 2
+    assert command("fit", *files, *ONE_SVM, "--C", "5").status == 2
     assert Path("out/model.npz").read_bytes() == earlier and len(list(Path("out").iterdir())) == 4
 
 
@@ -146,8 +147,8 @@ def test_each_site_can_have_its_own_format(files):
 def test_rows_without_a_label_are_counted(files):
     table = pd.read_csv("bern.csv")
     table.assign(label=table["label"].where(table.index >= 7)).to_csv("bern.csv", index=False)
-    assert "left out 7 rows without a label" in command("fit", *files, *FIT, "--verbose").out
-    assert "left out 7 rows without a label" in command("fit", "bern.csv", "--sites", "2", *FIT, "--verbose").out
+    assert "left out 7 rows without a label" in command("fit", *files, *ONE_SVM, "--verbose").out
+    assert "left out 7 rows without a label" in command("fit", "bern.csv", "--sites", "2", *ONE_SVM, "--verbose").out
 
 
 def test_names_stay_text_in_the_terminal(files):
@@ -202,9 +203,9 @@ def test_ctrl_c_stops_a_long_fit_and_writes_nothing(files):
 @pytest.mark.parametrize("header", ["label,age,dose,ward", "age,dose,ward,label", "age;label;dose;ward\n;;;"])
 def test_a_file_with_only_a_header_is_an_empty_site(files, header):
     Path("empty.csv").write_text(header + "\n")
-    shown = command("fit", "empty.csv", *files, *FIT)
+    shown = command("fit", "empty.csv", *files, *ONE_SVM)
     assert shown.status == 2 and "'empty'" in shown.err and "no rows" in shown.err
-    command("fit", *files, *FIT)
+    command("fit", *files, *ONE_SVM)
     assert command("predict", "out", "empty.csv").out == "prediction\n"
 
 
@@ -226,8 +227,8 @@ def test_doubts_about_the_data_are_warnings(files):
 
 def test_a_test_file_in_another_coding_is_not_scored_in_silence(files):
     patients(classes=("N", "Y")).to_csv("test.csv", index=False)
-    assert "none of its labels" in command("fit", *files, *FIT, "--test", "test.csv").err
-    assert "--positive matches none" in command("fit", *files, *FIT, "--test", "test.csv", "--positive", "yes").out
+    assert "none of its labels" in command("fit", *files, *ONE_SVM, "--test", "test.csv").err
+    assert "--positive matches none" in command("fit", *files, *ONE_SVM, "--test", "test.csv", "--positive", "yes").out
 
 
 def test_a_site_column_gives_test_rows_their_own_baseline_and_refuses_two_spellings(files):

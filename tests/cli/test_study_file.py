@@ -72,7 +72,7 @@ def test_a_mistake_names_the_file_and_the_key(files, text, message):
 
 
 def test_a_copied_or_edited_study_overwrites_nothing_else(files):
-    command("fit", *files, "--label", "label", "--out", "first")
+    command("fit", *files, "--label", "label", "--strategy", "landmark-svm", "--out", "first")
     before = {path: path.read_bytes() for path in Path("first").iterdir()}
     study = shutil.copytree("first", "second") / Path("study.toml")
     assert command("fit", "--study", study, "--C", "5").status == 0 and not Path("second/study.previous.toml").exists()

@@ -135,7 +135,7 @@ def test_the_curves_are_kaplan_and_meiers(how, tolerance, miscount):
         (("--formula", "died ~ sex + bmi"), "bmi.notna() and died.notna()"),
         (("--formula", "bmi ~ sex", "--family", "gaussian", "--where", "age > 50"), "bmi.notna() and age > 50"),
         (("--formula", "arm ~ sex", "--positive", "A", "--negative", "B"), "arm != 'C'"),
-        (("--label", "died", "--drop", "seen"), "died.notna()"),
+        (("--label", "died", "--drop", "seen", "--strategy", "landmark-svm"), "died.notna()"),
     ],
 )
 def test_a_fits_settings_describe_exactly_its_rows(tmp_path, flags, chosen):

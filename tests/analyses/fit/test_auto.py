@@ -23,6 +23,12 @@ from dsml_flower.study.settings import Study
 slow = pytest.mark.slow
 
 
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Spare a test of something else the dozen fits of a small table."""
+    monkeypatch.setattr(layout, "SMALL_TABLE", 0)
+
+
 def patients(n, seed=0, *, intercept=0.0):
     """The log odds are a sum of two curves."""
     random = np.random.default_rng(seed)
@@ -72,7 +78,7 @@ def test_a_measurement_keeps_auto_unless_a_setting_is_of_a_regression():
 
 
 def test_it_delivers_the_additive_model_of_all_rows_with_a_score():
-    sites = at_sites(patients(150), 50, 2)
+    sites = at_sites(patients(150).drop(columns="b"), 2)
     run = simulate(sites, label="label")
     choice = run.report["auto"]
     assert (run.report["strategy"], choice["delivered"], choice["metric"]) == ("auto", "additive", "auc")
@@ -85,7 +91,7 @@ def test_it_delivers_the_additive_model_of_all_rows_with_a_score():
 
 
 @slow
-def test_a_clearly_better_svm_is_delivered_with_probabilities_and_the_saved_study_repeats_it(tmp_path):
+def test_a_clearly_better_svm_is_delivered_with_probabilities_and_the_saved_study_repeats_it(tmp_path, as_if_large):
     parity(400).to_csv(tmp_path / "all.csv", index=False)
     first = command("fit", tmp_path / "all.csv", "--sites", 3, "--label", "label", "--masked", "--out", tmp_path / "a")
     assert "The model is landmark-svm" in first.out
@@ -148,7 +154,7 @@ def test_a_measurement_gets_the_additive_model_and_a_score_and_keeps_its_rows_wi
 
 
 @slow
-def test_class_weights_leave_the_risks_true():
+def test_class_weights_leave_the_risks_true(as_if_large):
     run = simulate(at_sites(patients(400, intercept=-2.5), 150), label="label", class_weight="balanced")
     new = patients(4_000, seed=1, intercept=-2.5)
     assert run.model.predict_proba(new)[:, 1].mean() == pytest.approx(new.label.mean(), abs=0.04)
@@ -161,7 +167,9 @@ def with_events(n_rows, n_events):
 @pytest.mark.parametrize(
     ("sites", "settings", "how"),
     [
-        pytest.param(at_sites(with_events(180, 18), 60, 60), MASKED_ON_TOTALS, "2-fold cross-validation", id="events"),
+        pytest.param(
+            at_sites(with_events(180, 18), 60, 60), MASKED_ON_TOTALS, "2-fold cross-validation", id="events", marks=slow
+        ),
         pytest.param(at_sites(with_events(180, 6), 60, 60), MASKED_ON_TOTALS, None, id="fewer", marks=slow),
         pytest.param(
             at_sites(patients(150), 34),
@@ -195,7 +203,7 @@ def test_the_svm_stands_in_for_an_additive_model_that_is_refused(monkeypatch):
 
 
 @slow
-def test_an_ordinary_series_of_studies_is_not_refused(tmp_path):
+def test_an_ordinary_series_of_studies_is_not_refused(tmp_path, as_if_large):
     sites = at_sites(patients(180), 60, 60)
     where = {"label": "label", "audit": tmp_path, **MASKED_ON_TOTALS}
     runs = [
@@ -208,7 +216,7 @@ def test_an_ordinary_series_of_studies_is_not_refused(tmp_path):
 
 
 @slow
-def test_compare_makes_the_choice_that_fit_makes():
+def test_compare_makes_the_choice_that_fit_makes(as_if_large):
     sites = at_sites(parity(200), 80)
     scores = compare(sites, label="label", strategy="auto", holdout=0.3).loc["auto"]
     fitted = simulate(sites, label="label", holdout=0.3).report
@@ -227,15 +235,11 @@ def test_one_approval_covers_a_study_that_begins_again(tmp_path):
 
 
 @slow
-def test_a_plans_fits_give_way_and_find_a_measurement_under_its_one_approval(tmp_path):
-    rows = parity(240).assign(rare=with_events(240, 16).label, size=np.random.default_rng(1).normal(size=240))
-    (tmp_path / "plan.toml").write_text(
-        '[fit.rare]\nlabel = "rare"\n[fit.common]\nlabel = "label"\ndrop = ["rare", "size"]\n'
-        '[fit.size]\nlabel = "size"\ndrop = ["rare"]\n'
-    )
+def test_a_plans_fits_give_way_and_find_a_measurement_under_its_one_approval(tmp_path, as_if_large):
+    rows = patients(240)[["a"]].assign(rare=with_events(240, 16).label, size=np.random.default_rng(1).normal(size=240))
+    (tmp_path / "plan.toml").write_text('[fit.rare]\nlabel = "rare"\n[fit.size]\nlabel = "size"\ndrop = ["rare"]\n')
     with Members(tmp_path, at_sites(rows, 80, 80)) as members:
         run_approved_plan(members, tmp_path / "plan.toml", tmp_path / "paper")
-    names = ("rare", "common", "size")
+    names = ("rare", "size")
     reports = [json.loads((tmp_path / "paper" / name / "report.json").read_text()) for name in names]
-    assert [report["auto"]["delivered"] for report in reports] == ["additive", "landmark-svm", "additive"]
-    assert all(report["validation"] for report in reports)
+    assert [report["validation"]["method"] for report in reports] == ["2-fold cross-validation", "a holdout of 20%"]

@@ -45,11 +45,19 @@ def assert_is_least_squares(report, sites):
     assert "'sbp' was taken for a measurement" in report["warnings"][0]
 
 
+def assert_is_an_additive_model_of_a_measurement(report):
+    assert (report["settings"]["strategy"], report["settings"]["family"]) == ("auto", "gaussian")
+    assert report["auto"]["delivered"] == "additive"
+    assert report["validation"]["overall"]["rmse"] == pytest.approx(12, rel=0.15)
+    assert "'sbp' was taken for a measurement" in report["warnings"][0]
+
+
 def counted(values):
     return pd.Series(values).astype(str).value_counts().to_dict()
 
 
-def test_unlike_sites_give_the_pooled_svm_and_send_no_row():
+@pytest.mark.slow
+def test_unlike_sites_do_as_well_as_the_pooled_svm_and_send_no_row():
     random = np.random.default_rng(0)
     X = random.normal(size=(1700, 4))
     y = (X[:, 0] * X[:, 1] + X[:, 2] + random.normal(0, 0.5, len(X)) > 0.5).astype(int)
@@ -58,16 +66,17 @@ def test_unlike_sites_give_the_pooled_svm_and_send_no_row():
     run = simulate({name: (X[rows], y[rows]) for name, rows in parts.items()})
     scaler = StandardScaler().fit(X[:700])
     pooled = SVC().fit(scaler.transform(X[:700]), y[:700]).score(scaler.transform(X[700:]), y[700:])
-    assert (run.report["strategy"], run.report["rows_disclosed"]) == ("landmark-svm", 0)
+    assert (run.report["strategy"], run.report["rows_disclosed"]) == ("auto", 0)
     assert np.mean(run.model.predict(X[700:]) == y[700:]) > pooled - 0.01
 
 
+@pytest.mark.slow
 def test_python_calls_have_the_commands_default():
     sites = hospitals((60, 60))
-    assert study_on(sites, None, policy=Policy()).report["strategy"] == "landmark-svm"
+    assert study_on(sites, None, policy=Policy()).report["strategy"] == "auto"
     rows = sites["bern"]
     estimator = FederatedClassifier(sites=2).fit(rows.drop(columns="label"), rows["label"])
-    assert estimator.run_.report["strategy"] == "landmark-svm" and not hasattr(estimator, "predict_proba")
+    assert estimator.run_.report["strategy"] == "auto" and hasattr(estimator, "predict_proba")
     with pytest.raises(InputError, match="needs the sites' data"):
         simulate(LandmarkSVM(), label="label")
 
@@ -75,13 +84,13 @@ def test_python_calls_have_the_commands_default():
 @pytest.mark.parametrize(
     ("decimals", "flags"),
     [
-        (2, ("--label", "sbp")),
-        (0, ("--label", "sbp", *POLICY_FLAGS)),
+        (2, ("--label", "sbp", "--se", "model")),
+        (0, ("--formula", "sbp ~ .", *POLICY_FLAGS)),
         (0, ("--formula", "sbp ~ age + bmi", "--cv", "3")),
         (1, ("--label", "sbp", "--strategy", "newton")),
     ],
 )
-def test_a_measurement_gets_least_squares_and_the_saved_study_repeats_that(tmp_path, decimals, flags):
+def test_a_regression_of_a_measurement_is_least_squares_and_the_saved_study_repeats_that(tmp_path, decimals, flags):
     sites = pressures(decimals=decimals)
     shown = command("fit", *write_sites(tmp_path, sites), *flags, "--out", tmp_path)
     assert shown.status == 0 and (shown.out + shown.err).count("'sbp' was taken for a measurement") == 1
@@ -110,9 +119,9 @@ def test_numbers_that_are_said_to_be_classes_stay_classes(tmp_path):
 
 def test_one_sites_finding_decides_and_costs_no_site():
     sites = pressures((150, 9, 8))
-    assert_is_least_squares(simulate(sites, label="sbp").report, sites)
+    assert_is_least_squares(simulate("newton", sites, label="sbp").report, sites)
     report = study_on(
-        sites, None, label="sbp", min_sites=2, policy=Policy(min_rows=1, max_hessian_columns_per_row=1)
+        sites, "newton", label="sbp", min_sites=2, policy=Policy(min_rows=1, max_hessian_columns_per_row=1)
     ).report
     assert_is_least_squares(report, sites)
 
@@ -124,20 +133,20 @@ def test_a_deployed_study_without_a_strategy_fits_a_measurement(tmp_path):
     context = Context(1, 0, {}, RecordDict(), {"out": str(tmp_path / "out")})
     with task_identity():
         server_app_for(tmp_path / "study.toml")(EmbeddedGrid(client, [{"site": name} for name in sites]), context)
-    assert_is_least_squares(json.loads((tmp_path / "out" / "report.json").read_text()), sites)
+    assert_is_an_additive_model_of_a_measurement(json.loads((tmp_path / "out" / "report.json").read_text()))
 
 
 @pytest.mark.slow
 def test_a_consortium_fits_a_measurement_only_once_that_fit_is_approved(tmp_path):
     sites = pressures()
     with Members(tmp_path, sites) as members:
-        assert "still waiting for approval" in members.fit("--label", "sbp").err
+        assert "still waiting for approval" in members.fit("--label", "sbp", "--strategy", "newton").err
         members.approve()
-        shown = members.fit("--label", "sbp")
+        shown = members.fit("--label", "sbp", "--strategy", "newton")
         assert "'sbp' was taken for a measurement" in shown.err and "still waiting for approval" in shown.err
         assert not any("hessians" in line.get("discloses", ()) for line in members.audit("bern"))
         members.approve()
-        shown = members.fit("--label", "sbp")
+        shown = members.fit("--label", "sbp", "--strategy", "newton")
         assert shown.status == 0, shown.err
         assert any("hessians" in line.get("discloses", ()) for line in members.audit("bern"))
         assert_is_least_squares(members.report(), sites)

@@ -22,9 +22,9 @@ def test_the_audit_tells_why_a_study_was_stopped(tmp_path):
         assert "was taken for a measurement" in members.fit("--formula", "wage ~ age").out
         sentences = " ".join(line.get("sentence", "") for line in members.audit("bern"))
         assert "measurement" in sentences and "173" not in sentences
-        members.fit("--label", "union")
+        members.fit("--label", "union", "--strategy", "landmark-svm")
         members.approve()
-        assert "'shift' is at site 'oslo' but not" in members.fit("--label", "union").err
+        assert "'shift' is at site 'oslo' but not" in members.fit("--label", "union", "--strategy", "landmark-svm").err
     shown = command("audit", tmp_path / "bern").out
     states = [row for row in shown.splitlines() if "stopped" in row]
     assert ["the label is a measurement" in row for row in states] == [True, False], shown

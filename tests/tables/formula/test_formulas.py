@@ -71,7 +71,8 @@ def test_awkward_names_a_computed_outcome_and_an_export_with_dates_and_identifie
     assert not (tmp_path / "coefficients.csv").exists()
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+# The additive model finds its own curves and pairs, and so refuses a formula that has any.
+@pytest.mark.parametrize("name", [name for name in STRATEGIES if name not in ("additive", "auto")])
 def test_every_strategy_takes_a_formula_with_validation_masking_and_a_test_file(name, tmp_path):
     frame, new, kind = cohort(), cohort((60, 40), seed=1), strategy_class(name)
     rest = {"drop": sorted(set(frame) - {"site", "age", "arm", "died"}), "label": "died"}
