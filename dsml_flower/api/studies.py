@@ -81,7 +81,7 @@ def simulate(
         is_validated = settings.get("cv") is not None or settings.get("holdout") is not None
         if settings.get("test") is not None and not is_validated:
             # A list of settings has brought cross-validation with it, only for want of any other validation.
-            fitting = replace(fitting, study=fitting.study.without("cv"))
+            fitting = replace(fitting, study=replace(fitting.study.without("cv"), has_test_table=True))
         return _simulate(fitting, data, settings, verbose, route)
 
     return _fit(strategy, without_objects({**settings, "label": label}), _GROUPS_IN_A_SIMULATION, run)

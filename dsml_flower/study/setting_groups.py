@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from dsml_flower.methods.catalogue import DEFAULT_FOR_CLASSES, DEFAULT_FOR_FORMULAS, STRATEGIES
+from dsml_flower.methods.catalogue import DEFAULT, DEFAULT_FOR_FORMULAS, STRATEGIES
 from dsml_flower.support.declared_settings import declared_settings, setting
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
@@ -190,8 +190,7 @@ class StrategySetting:
     strategy: str | None = setting(
         None,
         "NAME",
-        f"{', '.join(STRATEGIES)} (default: {DEFAULT_FOR_CLASSES}; {DEFAULT_FOR_FORMULAS} with a formula, a family or "
-        "a measured label).",
+        f"{', '.join(STRATEGIES)} (default: {DEFAULT}; {DEFAULT_FOR_FORMULAS} with a formula or a family).",
         varies=True,
     )
 

@@ -11,6 +11,7 @@ from dsml_flower.analyses.compare.choices import Choices
 from dsml_flower.analyses.compare.regressions import LoneRegressionChooser, NoPredictors, PooledRegression
 from dsml_flower.analyses.compare.settings import NOT_COMPARED
 from dsml_flower.analyses.fit.choosing import Chooser
+from dsml_flower.analyses.fit.trials.choosing import chooser_for
 from dsml_flower.families import Family, family_named
 from dsml_flower.methods.base import Candidate, Method
 from dsml_flower.methods.catalogue import entry_named, variants
@@ -32,7 +33,7 @@ class Entrant:
     method: Method  # It has all its lists of settings.
     # One of those lists, if it was converted from another setting's, as SGD's penalties are from the values of C.
     equivalent: EquivalentSetting | None = None
-    make_chooser: Callable[[Session, Method, Study], Chooser] = Chooser
+    make_chooser: Callable[[Session, Method, Study], Chooser] = chooser_for
     is_boosting: bool = False  # Its method only has the columns agreed, and `boosting.boost` trains it.
 
     @property
@@ -163,7 +164,7 @@ def _resolved(study: Study, method: Method) -> Study:
     """Return the study in which `fit` would choose the method's settings, and score it on the comparison's rows."""
     resolved = study.resolved(method)
     if study.cv is None:  # Tuning takes a `cv` only for want of other validation, and a comparison always has some.
-        resolved = resolved.without("cv")
+        resolved = replace(resolved.without("cv"), has_test_table=study.holdout is None)
     if study.metric in OF_PROBABILITIES and not resolved.has_own_probabilities:
         resolved = resolved.having(metric="auc")
     return resolved

@@ -20,7 +20,7 @@ from dsml_flower.analyses.compare.choices import Choices
 from dsml_flower.analyses.compare.entrants import Entrant, Lineup
 from dsml_flower.analyses.compare.results import Departures, commonest, mean_costs
 from dsml_flower.analyses.compare.scoring import ScoredRows
-from dsml_flower.analyses.fit.choosing import Chooser, with_joins_undone_on_failure
+from dsml_flower.analyses.fit.choosing import Chooser, Trial, with_joins_undone_on_failure
 from dsml_flower.analyses.validate.external_validation import SiteTable
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.engines.grid.running import StudyLink
@@ -177,7 +177,8 @@ def _choose_and_fit(entrant: Entrant, session: Session, link: StudyLink) -> list
             costs = fitted.fit.costs._replace(seconds=seconds)
         else:
             costs = Costs._make([*(link.totals() - traffic_before + overhead), seconds])
-        fits.append(_TimedFit(fitted.model, candidate, costs))
+        model = chooser.with_probabilities(Trial(best[held], held), fitted.model)
+        fits.append(_TimedFit(model, candidate, costs))
     return fits
 
 

@@ -127,7 +127,10 @@ def test_a_bound_among_a_labels_numbers_is_named_at_once_and_the_advice_works(tm
     shown = command("fit", *files, "--label", "y", "--out", tmp_path)
     advice = f"--recode 'y:{cell}={value}'"
     assert shown.status == 2 and advice in shown.err and "256" not in shown.err
-    assert command("fit", *files, "--label", "y", *shlex.split(advice), "--out", tmp_path).status == 0
+    assert (
+        command("fit", *files, "--label", "y", *shlex.split(advice), "--strategy", "newton", "--out", tmp_path).status
+        == 0
+    )
     amounts[:6] = value
     slope, intercept = np.polyfit(table(amounts)["x"], amounts, 1)
     assert [row["estimate"] for row in report_in(tmp_path)["coefficients"]] == pytest.approx([intercept, slope])
@@ -168,7 +171,7 @@ def test_a_saved_study_of_classes_never_runs_another_model(tmp_path, values, str
 
 
 def test_the_advice_after_a_gaussian_fit_works_on_its_saved_study(tmp_path):
-    shown = command("fit", *files_of(tmp_path, ages()), "--label", "y", "--out", tmp_path)
+    shown = command("fit", *files_of(tmp_path, ages()), "--label", "y", "--strategy", "newton", "--out", tmp_path)
     assert "'y' was taken for a measurement" in shown.out + shown.err
     again = ("fit", "--study", tmp_path / "study.toml", "--categorical", "y", "--out", tmp_path / "classes")
     assert command(*again).status == 0 and len(report_in(tmp_path / "classes")["classes"]) == 25
