@@ -7,12 +7,15 @@ import pandas as pd
 import pytest
 from kit.hospitals import hospitals, patients, write_sites
 from kit.made_up_additive import AGE, AGE_WITH_WARD, DOSE, INTERCEPT, WARD, made_up_model
+from kit.paths import STORED
 from kit.running import command
 from scipy.special import expit, softmax
 from sklearn.metrics import roc_auc_score
 
 from dsml_flower import InputError, evaluate, load_model
 from dsml_flower.support.serialisation.arrays import stack, unstack
+from dsml_flower.tables.file_format import FileFormat
+from dsml_flower.tables.new_rows import read_like
 
 MODEL = made_up_model()
 
@@ -111,3 +114,39 @@ def test_every_array_of_a_file_is_checked(saved, tmp_path):
 
 def test_no_earlier_release_takes_the_file_for_its_own(saved):
     assert json.loads(np.load(saved)["about"].tobytes())["format_version"] >= 5
+
+
+def test_the_stored_model_predicts_as_it_did():
+    expected = pd.read_csv(STORED / "5" / "additive-predictions.csv")
+    np.testing.assert_allclose(load_model(STORED / "5" / "additive.npz").decision_function(expected), expected["score"])
+
+
+def test_the_manual_is_enough_to_predict():
+    file, new = np.load(STORED / "5" / "additive.npz"), pd.read_csv(STORED / "5" / "additive-predictions.csv")
+    levels = {column["name"]: column["levels"] for column in json.loads(file["about"].tobytes())["schema"]["columns"]}
+    left = {name: file[name] for name in ("edges", "cell_of_slot", "bands", "pair_cells", "values")}
+
+    def take(name, count):
+        part, left[name] = np.split(left[name], [count])
+        return part
+
+    z = file["intercepts"]
+    cells, sizes = [], []
+    for name, (n_edges, n_entries, gap_cell) in zip(file["features"], file["columns"], strict=True):
+        edges, by_entry = take("edges", n_edges), take("cell_of_slot", n_entries)
+        found = by_entry[new[name].map(levels[name].index)] if n_entries else np.searchsorted(edges, new[name])
+        cells.append(np.where(new[name].isna(), gap_cell, found))
+        sizes.append(max(n_edges, by_entry.max(initial=0), gap_cell) + 1)
+        z = z + take("values", sizes[-1])[cells[-1]]
+    for first, second, n_first, n_second in file["pairs"]:
+        bands = [take("bands", sizes[column])[cells[column]] for column in (first, second)]
+        by_crossing = take("pair_cells", n_first * n_second).reshape(n_first, n_second)
+        z = z + take("values", int(by_crossing.max()) + 1)[by_crossing[*bands]]
+    assert len(file["pairs"]) and not len(left["values"])
+    np.testing.assert_allclose(z[:, 0], new["score"])
+
+
+def test_a_sites_own_model_has_the_variance_of_the_one_hot_matrix_without_making_it():
+    table, _ = read_like(patients(50), MODEL._schema, FileFormat())
+    design = MODEL._schema.design
+    assert design.variance_in(table) == pytest.approx(design.encode(table)[0].var())

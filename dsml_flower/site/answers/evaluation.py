@@ -32,6 +32,8 @@ from dsml_flower.site.answers.held_rows import HeldRows
 from dsml_flower.site.answers.own_model import train_alone
 from dsml_flower.site.approvals.study_folder import add_own_results
 
+_CELLS_IN_A_BLOCK = 2**24
+
 
 class ExactCounts(NamedTuple):
     """What the site has counted before any rule is applied. It is for the site's own eyes."""
@@ -103,7 +105,10 @@ def _score_own_models(settings: dict, held: HeldRows) -> tuple[Scored, bool]:
     for part in held.parts:
         training = replace(rows, header=replace(rows.header, fold=part.part, schema=part.schema))
         schema, model = train_alone(settings, training)
-        by_part.append(score(model, schema, part.table, rows.outcome.names))
+        # The shared model may need no one-hot matrix, so this one's is made in blocks.
+        n_blocks = part.table.n_rows * schema.design.width // _CELLS_IN_A_BLOCK + 1
+        for block in np.array_split(np.arange(part.table.n_rows), n_blocks):
+            by_part.append(score(model, schema, part.table.take(block), rows.outcome.names))
         has_probabilities &= model.gives_probabilities
     scored = Scored(*(np.concatenate(field) for field in zip(*by_part, strict=True)))
     return scored, has_probabilities
