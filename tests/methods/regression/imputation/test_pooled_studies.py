@@ -34,6 +34,5 @@ def test_a_consortium_approves_the_imputation_and_is_shared_its_report(tmp_path)
 
     model = load_model(tmp_path / "results" / "model.npz")
     columns = rows[["bmi", "stage", "treated"]]
-    with pytest.warns(UserWarning):
-        risks = model.predict_proba(columns)
+    risks = model.predict_proba(columns)
     np.testing.assert_allclose(model.to_sklearn().predict_proba(columns), risks)

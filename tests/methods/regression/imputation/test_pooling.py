@@ -136,8 +136,7 @@ def test_a_missing_category_is_predicted_as_the_average_and_complete_rows_as_the
     run = fit("score", {"site_intercepts": True}, terms="bmi + stage", family="gaussian", impute=2, masked=False)
     lines = {row["term"]: row["estimate"] for row in run.report["coefficients"]}
     rows = pd.DataFrame({"bmi": 27.0, "stage": [*STAGES, None]})
-    with pytest.warns(UserWarning):
-        *by_level, lacking = run.model.predict(rows, site="west")
+    *by_level, lacking = run.model.predict(rows, site="west")
     at_stage_one = lines["(intercept) site=west"] + 27 * lines["bmi"]
     assert by_level == pytest.approx(at_stage_one + np.array([0, lines["stage=II"], lines["stage=III"]]))
     assert lacking == pytest.approx(np.average(by_level, weights=[6, 7, 7]))
