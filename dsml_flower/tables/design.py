@@ -190,21 +190,6 @@ class Design:
         unseen = {name: int(np.sum(cells[name] < 0)) for name in categories}
         return matrix, {name: count for name, count in unseen.items() if count}
 
-    def variance_in(self, table: Table) -> float:
-        """Return the variance of all cells of a table's matrix, without making a category one-hot."""
-        paired = self.paired_with(table, self.predictors)
-        cells = {feature.name: self.cells_of(feature, column) for feature, column in paired}
-        total = 0.0
-        squares = 0.0
-        for term in self.model_terms:
-            feature = self.feature(term[0].feature)
-            is_one_hot = len(term) == 1 and feature.levels is not None
-            block = cells[feature.name] >= 0 if is_one_hot else self.block_of(term, cells)
-            total += float(block.sum())
-            squares += float(np.square(block).sum())
-        n_cells = max(table.n_rows * self.width, 1)
-        return max(squares / n_cells - (total / n_cells) ** 2, 0.0)
-
     def cells_of(self, feature: Feature, column: Column) -> np.ndarray:
         """Return each row's slot for a category, or else its number, with NaN for a gap."""
         if feature.levels is not None:

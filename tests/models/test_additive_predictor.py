@@ -14,8 +14,6 @@ from sklearn.metrics import roc_auc_score
 
 from dsml_flower import InputError, evaluate, load_model
 from dsml_flower.support.serialisation.arrays import stack, unstack
-from dsml_flower.tables.file_format import FileFormat
-from dsml_flower.tables.new_rows import read_like
 
 MODEL = made_up_model()
 
@@ -144,9 +142,3 @@ def test_the_manual_is_enough_to_predict():
         z = z + take("values", int(by_crossing.max()) + 1)[by_crossing[*bands]]
     assert len(file["pairs"]) and not len(left["values"])
     np.testing.assert_allclose(z[:, 0], new["score"])
-
-
-def test_a_sites_own_model_has_the_variance_of_the_one_hot_matrix_without_making_it():
-    table, _ = read_like(patients(50), MODEL._schema, FileFormat())
-    design = MODEL._schema.design
-    assert design.variance_in(table) == pytest.approx(design.encode(table)[0].var())
