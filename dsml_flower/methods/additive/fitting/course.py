@@ -11,11 +11,19 @@ from dsml_flower.methods.additive.fitting.asking import Asker
 from dsml_flower.methods.additive.fitting.bands import bands_of, count_bands
 from dsml_flower.methods.additive.fitting.descent import Descent, Proposal
 from dsml_flower.methods.additive.fitting.priors import Side, column_prior, side_of
-from dsml_flower.methods.additive.fitting.screening import candidate_of, count_passing, evidence_for
+from dsml_flower.methods.additive.fitting.screening import (
+    Candidate,
+    candidate_of,
+    count_passing,
+    evidence_for,
+    rough_evidence_for,
+)
 from dsml_flower.methods.additive.grid import Grid, Pair
 
 MAX_PAIRED_COLUMNS = 32  # The work of a search grows with their square.
 _SHORT_STEP = 0.3  # of a step that cannot be taken back, since pairs are judged at its end or no trip follows
+_SHORTLIST = 50  # So many pairs, or twice as many as are wanted, are judged exactly.
+_KEPT_FOR_LATER = 3  # as a multiple of the shortlist
 _MIN_FREEDOM = 0.1  # A pair with less has shrunk to nothing.
 
 
@@ -104,6 +112,7 @@ class _PairSearch:
             bands[index] = bands_of(columns[index], patients[index], values[index], n_bands)
             self.sides[index] = side_of(columns[index], bands[index], patients[index], values[index])
         self.remaining: list[CountedPair] = asker.count_pairs(bands)
+        self.n_pairs = len(self.remaining)
 
     def add_pairs(self, proposal: Proposal, most: int) -> None:
         """Take a step, whose trip also sums the gradient over every remaining pair's cells, and add the best."""
@@ -113,21 +122,28 @@ class _PairSearch:
         there, gradients = self.asker.at(descent.grid, descent.position.point + proposal.step, pairs)
         descent.advance(proposal, there, whole=True)
 
-        # A prior is large, so only the chosen pairs' are kept.
         curvatures = descent.grid.by_term(there.curvature[:-1])
-        evidence = [
-            evidence_for(candidate_of(counted, gradient, self.sides, curvatures), descent.dispersion)
+        dispersion = descent.dispersion
+        rough = [
+            rough_evidence_for(counted, gradient, self.sides, curvatures, dispersion)
             for counted, gradient in zip(self.remaining, gradients, strict=True)
         ]
-        ranking = sorted(range(len(evidence)), key=lambda index: -evidence[index])
-        n_chosen = min(most, count_passing([evidence[index] for index in ranking], len(descent.grid.pairs)))
-        chosen = [
-            candidate_of(self.remaining[index], gradients[index], self.sides, curvatures)
-            for index in ranking[:n_chosen]
-        ]
-        descent.add(chosen)
-        self.added_patients += [candidate.patients for candidate in chosen]
-        self.remaining = [self.remaining[index] for index in sorted(ranking[n_chosen:])]
+        promising = sorted(range(len(rough)), key=lambda index: -rough[index])
+
+        def candidate(index: int) -> Candidate:
+            """Its prior is large, so it is made again if it is chosen."""
+            return candidate_of(self.remaining[index], gradients[index], self.sides, curvatures)
+
+        n_listed = max(_SHORTLIST, 2 * most)
+        evidence = {index: evidence_for(candidate(index), dispersion) for index in promising[:n_listed]}
+        ranking = sorted(evidence, key=lambda index: -evidence[index])
+        n_passing = count_passing([evidence[index] for index in ranking], self.n_pairs, len(descent.grid.pairs))
+        chosen = ranking[: min(most, n_passing)]
+
+        descent.add([candidate(index) for index in chosen])
+        self.added_patients += [self.remaining[index].patients for index in chosen]
+        kept = set(promising[: _KEPT_FOR_LATER * n_listed]).difference(chosen)
+        self.remaining = [self.remaining[index] for index in sorted(kept)]
 
 
 def _centred(terms: Terms) -> Terms:

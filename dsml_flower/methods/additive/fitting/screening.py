@@ -35,18 +35,18 @@ def candidate_of(
     """Return a counted pair with its prior. `sides` and `curvatures` are by column."""
     pair = counted.pair
     prior = pair_prior(pair, counted.crossings, sides[pair.first], sides[pair.second])
-    return Candidate(pair, counted.patients, prior, gradient, _curvature_by_cell(counted, curvatures))
+    curvature = _added_by(pair.cells.ravel(), _curvature_by_crossing(counted, curvatures).reshape(pair.cells.size, -1))
+    return Candidate(pair, counted.patients, prior, gradient, curvature)
 
 
-def _curvature_by_cell(counted: CountedPair, curvatures: Sequence[np.ndarray]) -> np.ndarray:
+def _curvature_by_crossing(counted: CountedPair, curvatures: Sequence[np.ndarray]) -> np.ndarray:
     """Share out the curvature as if a patient's were a product of one factor for each of their two bands."""
     pair = counted.pair
     crossings = counted.crossings
     first = _added_by(pair.first_bands, curvatures[pair.first]) / np.maximum(crossings.sum(axis=1), 1)[:, None]
     second = _added_by(pair.second_bands, curvatures[pair.second]) / np.maximum(crossings.sum(axis=0), 1)[:, None]
     by_crossing = crossings[..., None] * first[:, None] * second
-    by_cell = _added_by(pair.cells.ravel(), by_crossing.reshape(crossings.size, -1))
-    return by_cell * curvatures[pair.first].sum(axis=0) / np.maximum(by_cell.sum(axis=0), _TINY)
+    return by_crossing * curvatures[pair.first].sum(axis=0) / np.maximum(by_crossing.sum(axis=(0, 1)), _TINY)
 
 
 def _added_by(groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -59,25 +59,47 @@ def evidence_for(candidate: Candidate, dispersion: float) -> float:
     """Return the log-likelihood that the best of a pair's components would gain."""
     gradient = candidate.gradient
     curvature = candidate.curvature
-    n_functions = gradient.shape[1]
-    best = 0.0
+    gains = [0.0]
     for component in candidate.prior.components:
-        # For each function: the statistic, with its mean and half its variance if the pair had no effect.
-        statistic = (gradient * (component @ gradient)).sum(axis=0) / dispersion
+        statistic = (gradient * (component @ gradient)).sum(axis=0)
         mean = component.diagonal() @ curvature
         half_variance = (curvature * (np.square(component) @ curvature)).sum(axis=0)
-        if not half_variance.all():
-            continue
-        ratio = np.mean(statistic / mean)
-        freedom = n_functions**2 / np.sum(half_variance / mean**2)
-        if ratio > 1:
-            best = max(best, freedom * (ratio - 1 - math.log(ratio)) / 2)
-    return best
+        gains.append(_gain(statistic / dispersion, mean, half_variance))
+    return max(gains)
 
 
-def count_passing(evidence: Sequence[float], n_passed_before: int) -> int:
+def rough_evidence_for(
+    counted: CountedPair,
+    gradient: np.ndarray,
+    sides: Mapping[int, Side],
+    curvatures: Sequence[np.ndarray],
+    dispersion: float,
+) -> float:
+    """Return `evidence_for` as if the two columns were independent. It needs no prior, and is 20 times as quick."""
+    pair = counted.pair
+    # These two are (functions, bands, bands). A cell's gradient is shared out among its crossings.
+    curvature = np.moveaxis(_curvature_by_crossing(counted, curvatures), -1, 0)
+    gradient = (gradient.T / np.maximum(counted.patients, 1))[:, pair.cells] * counted.crossings
+    gains = []
+    for first, second in zip(sides[pair.first], sides[pair.second], strict=True):
+        statistic = (gradient * (first @ gradient @ second)).sum(axis=(1, 2))
+        mean = first.diagonal() @ curvature @ second.diagonal()
+        half_variance = (curvature * (np.square(first) @ curvature @ np.square(second))).sum(axis=(1, 2))
+        gains.append(_gain(statistic / dispersion, mean, half_variance))
+    return max(gains)
+
+
+def _gain(statistic: np.ndarray, mean: np.ndarray, half_variance: np.ndarray) -> float:
+    """Each array is by function: the score statistic, and its mean and half its variance if there is no effect."""
+    if not half_variance.all():
+        return 0.0
+    ratio = np.mean(statistic / mean)
+    freedom = len(statistic) ** 2 / np.sum(half_variance / mean / mean)
+    return float(freedom * (ratio - 1 - math.log(ratio)) / 2) if ratio > 1 else 0.0
+
+
+def count_passing(evidence: Sequence[float], n_tests: int, n_passed_before: int) -> int:
     """Return how many candidates pass. Their `evidence` is in order, the strongest first."""
-    n_tests = n_passed_before + len(evidence)
     n_passing = 0
     for rank, gain in enumerate(evidence, start=1):
         p_value = math.erfc(math.sqrt(gain))
