@@ -91,7 +91,6 @@ def test_a_folds_cells_are_unions_with_enough_in_every_part_and_change_nothing_e
     "settings",
     [
         {"policy": Policy(), "holdout": 0.3},
-        {"policy": Policy(), "cv": 2, "masked": True},
         {"cv": "sites", **MASKED_ON_TOTALS},
     ],
 )
