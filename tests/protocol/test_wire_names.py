@@ -41,6 +41,7 @@ hazards.SumFlow hazards.SumSurvivors hazards.JudgeStratified effect_risks.Standa
 propensity.CountScoreLines propensity.CountGroups propensity.SpreadScores propensity.JudgeWeights propensity.SumBalance
 stacking.StackGradients stacking.StackMeans stacking.StackRisks stacking.StackResiduals stacking.StackSharedRisks
 cell_sums.CountShares cell_sums.SumCells
+cells.CellCounts cells.CheckCells cells.CountCrossings cells.CountValues cells.CrossingCounts cells.ValueCounts
 census.CountPatients census.Headcount
 turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest
 messages.Sums messages.Reply
