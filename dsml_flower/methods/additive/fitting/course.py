@@ -22,8 +22,8 @@ from dsml_flower.methods.additive.grid import Grid, Pair
 
 MAX_PAIRED_COLUMNS = 32  # The work of a search grows with their square.
 _SHORT_STEP = 0.3  # of a step that cannot be taken back, since pairs are judged at its end or no trip follows
-_SHORTLIST = 50  # So many pairs, or twice as many as are wanted, are judged exactly.
-_KEPT_FOR_LATER = 3  # as a multiple of the shortlist
+_SHORTLIST = 80  # So many pairs, or twice as many as are wanted, are judged exactly.
+_KEPT_FOR_LATER = 2  # as a multiple of the shortlist
 _MIN_FREEDOM = 0.1  # A pair with less has shrunk to nothing.
 
 
