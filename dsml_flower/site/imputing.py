@@ -70,7 +70,7 @@ class Replay:
         chain = latest.chain
         for sweep in range(latest.n_sweeps, len(draws)):
             random = self.random(index, draws[: sweep + 1], _FOR_CELLS)
-            chain = swept(self.frame, chain, layout.parameters_in(draws[sweep]), random)
+            chain = swept(self.frame, chain, draws[sweep], random)
         latest.chain = chain
         latest.n_sweeps = len(draws)
         latest.digest = _digest_of(draws)

@@ -96,10 +96,6 @@ CASES = {
         lambda: lacking(with_gaps(cohort(3), ["smoker"], "died"), "smoker"),
         {"formula": "died ~ age + sbp + smoker"},
     ),
-    "survival": (
-        lambda: with_gaps(cohort(4), ["sbp", "smoker"], "event", log_odds=-0.3),
-        {"formula": "event ~ age + sbp + smoker", "family": "cox", "time": "time"},
-    ),
     "visits": (_visits_with_gaps, {"formula": "score ~ age + bmi + sbp + (1 | patient)", "family": "gaussian"}),
 }
 

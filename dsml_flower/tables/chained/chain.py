@@ -1,10 +1,11 @@
 """One chain at one site: the cells that it has drawn, and a sweep that draws them again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.tables.chained.compatible import Column
 from dsml_flower.tables.chained.effects import Effects, Observed, drawn_effects
 from dsml_flower.tables.chained.frame import Frame
 from dsml_flower.tables.chained.layout import Equation, Parameters
@@ -58,12 +59,22 @@ def completed_matrix(frame: Frame, chain: Chain) -> np.ndarray:
     return matrix
 
 
-def swept(frame: Frame, chain: Chain, draws: Sequence[Parameters], random: np.random.Generator) -> Chain:
+def swept(frame: Frame, chain: Chain, draw: np.ndarray, random: np.random.Generator) -> Chain:
     """Return the chain after each column in turn has had its effects and its gaps drawn, under these parameters."""
     matrix = completed_matrix(frame, chain)
+    layout = frame.layout
+    outcome = None
+    if frame.outcome_model is not None:
+        outcome = frame.outcome_model.fitted(matrix, *layout.outcome_parameters_in(draw), random)
     after = []
-    for equation, old, parameters in zip(frame.layout.equations, chain, draws, strict=True):
-        cells = _drawn_again(frame, frame.units(matrix, equation), equation, old, parameters, random)
+    for equation, old, parameters in zip(layout.equations, chain, layout.parameters_in(draw), strict=True):
+        if outcome is None:
+            cells = _drawn_again(frame, frame.units(matrix, equation), equation, old, parameters, random)
+        else:
+            column = Column(frame, matrix, equation, parameters, outcome)
+            fixed = linear_predictor(matrix, equation, parameters)
+            lines, effects = column.drawn(fixed, old.row_indices, old.observed_units(frame.n_rows), old.effects, random)
+            cells = old._replace(lines=lines, effects=effects)
         frame.fill(matrix, equation, cells.row_indices, cells.lines)
         after.append(cells)
     return after

@@ -1,14 +1,15 @@
 """A site's rows as the matrix that `Layout` describes."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from dsml_flower.tables.chained.layout import INTERCEPT, Equation, Layout
 from dsml_flower.tables.chained.outcome import kind_of_outcome, outcome_lines, standardised
-from dsml_flower.tables.chained.plan import Plan, indicators
-from dsml_flower.tables.formula.splines import basis
-from dsml_flower.tables.formula.structure import Factor, Term
+from dsml_flower.tables.chained.outcome_model import outcome_model_of
+from dsml_flower.tables.chained.plan import Plan, Source
+from dsml_flower.tables.chained.terms import DrawnTerms, complete_term_lines, products
 from dsml_flower.tables.gaps import values_of
-from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
 
@@ -23,11 +24,17 @@ class Frame:
         matrix = self._matrix_of(table)
         self.is_gap = {name: np.isnan(matrix[lines]).any(axis=0) for name, lines in self.layout.columns.items()}
         self.matrix = np.nan_to_num(matrix, copy=False)
+        self.outcome_model = outcome_model_of(table, plan)
+        self._drawn_terms = DrawnTerms(table, self.layout)
+        for term, place in self.layout.drawn_terms.items():
+            self.matrix[place] = self._drawn_terms.lines(
+                term, np.arange(self.n_rows), lambda source: self.matrix[self.layout.columns[source.name]]
+            )
 
     def _matrix_of(self, table: Table) -> np.ndarray:
         layout = self.layout
         schema = layout.plan.schema
-        matrix = np.empty((layout.width, table.n_rows))
+        matrix = np.zeros((layout.width, table.n_rows))
         matrix[INTERCEPT] = 1
         matrix[layout.outcome] = outcome_lines(table, layout.plan)
         if layout.plan.has_clusters:
@@ -39,17 +46,32 @@ class Frame:
         for name, values in values_of(table, schema).items():
             matrix[layout.columns[name]] = layout.sources[name].lines_of(values)
         for term, lines in layout.terms.items():
-            matrix[lines] = _term_lines(term, table, schema)
+            matrix[lines] = complete_term_lines(term, table, schema)
         for name, lines in layout.products.items():
-            matrix[lines] = _products(matrix[layout.outcome], matrix[layout.columns[name]])
+            matrix[lines] = products(matrix[layout.outcome], matrix[layout.columns[name]])
         return matrix
 
     def fill(self, matrix: np.ndarray, equation: Equation, row_indices: np.ndarray, lines: np.ndarray) -> None:
-        """Write a column's lines for these rows into a chain's matrix, with their products."""
+        """Write a column's lines for these rows into a chain's matrix, with their products and terms."""
         matrix[equation.lines, row_indices] = lines
-        products = self.layout.products.get(equation.source.name)
-        if products is not None:
-            matrix[products, row_indices] = _products(matrix[self.layout.outcome, row_indices], lines)
+        with_outcome = self.layout.products.get(equation.source.name)
+        if with_outcome is not None:
+            matrix[with_outcome, row_indices] = products(matrix[self.layout.outcome, row_indices], lines)
+        for place, term_lines in self.terms_with(matrix, equation, row_indices, lines):
+            matrix[place, row_indices] = term_lines
+
+    def terms_with(
+        self, matrix: np.ndarray, equation: Equation, row_indices: np.ndarray, lines: np.ndarray
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield the place and the lines of each of a column's terms, if the column had these lines in these rows."""
+
+        def lines_of(source: Source) -> np.ndarray:
+            if source is equation.source:
+                return lines
+            return matrix[self.layout.columns[source.name]].take(row_indices, axis=1)
+
+        for term in equation.terms:
+            yield self.layout.drawn_terms[term], self._drawn_terms.lines(term, row_indices, lines_of)
 
     def units(self, matrix: np.ndarray, equation: Equation) -> np.ndarray:
         """Return the matrix with a column for each of the equation's units."""
@@ -73,26 +95,3 @@ def cluster_numbers(table: Table) -> np.ndarray:
 def sums_by(groups: np.ndarray, lines: np.ndarray, n_groups: int) -> np.ndarray:
     """Return each line's sum over the rows of each group."""
     return np.array([np.bincount(groups, line, n_groups) for line in lines]).reshape(len(lines), n_groups)
-
-
-def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return each line of the first times each line of the second."""
-    return (first[:, None] * second[None]).reshape(len(first) * len(second), first.shape[1])
-
-
-def _term_lines(term: Term, table: Table, schema: Schema) -> np.ndarray:
-    lines = np.ones((1, table.n_rows))
-    for factor in term:
-        lines = _products(lines, _factor_lines(factor, table, schema))
-    return lines
-
-
-def _factor_lines(factor: Factor, table: Table, schema: Schema) -> np.ndarray:
-    design = schema.design
-    feature, column = next(design.paired_with(table, [design.feature(factor.feature)]))
-    cells = design.cells_of(feature, column)
-    if feature.levels is not None:
-        return indicators(cells, feature.width)
-    if factor.df:
-        return basis(cells, design.knots[factor.name]).T
-    return ((cells - feature.mean) / feature.scale)[None]

@@ -1,14 +1,15 @@
 """The outcome as predictors of the incomplete columns.
 
 For survival they are the event and the cumulative hazard, after White and Royston (2009), "Imputing missing covariate
-values for the Cox model".
+values for the Cox model". Where the chains model the outcome, only what precedes it is left: an exposure, or the hazard
+that a row had survived when it entered.
 """
 
 import math
 
 import numpy as np
 
-from dsml_flower.families.likelihoods.spells import COMPETING, EVENT, NO_STATUS, Spells
+from dsml_flower.families.likelihoods.spells import CENSORED, NO_STATUS, Spells
 from dsml_flower.tables.chained.plan import Plan
 from dsml_flower.tables.outcome import N_STATUSES
 from dsml_flower.tables.schema import Schema
@@ -39,8 +40,10 @@ def groups_of(table: Table, schema: Schema) -> np.ndarray:
 def count_outcome_lines(plan: Plan) -> int:
     """Return the number of lines that `outcome_lines` gives."""
     options = plan.schema.options
+    if plan.models_outcome:
+        return len(_causes_of_events(plan)) if options.entry else int(options.exposure is not None)
     n_numbers = {
-        "survival": len(_causes(plan)) * (2 if options.entry else 1),
+        "survival": len(plan.causes) * (2 if options.entry else 1),
         "measurement": 1,
         "count": 3 if options.exposure else 2,
     }
@@ -52,7 +55,9 @@ def outcome_lines(table: Table, plan: Plan) -> np.ndarray:
     schema = plan.schema
     groups = groups_of(table, schema)
     lines = [groups == group for group in plan.outcome_groups]
-    if kind_of_outcome(schema) == "survival":
+    if plan.models_outcome:
+        lines += _preceding_lines(table, plan)
+    elif kind_of_outcome(schema) == "survival":
         lines += _hazard_lines(spells_in_agreed_strata(table, schema), plan)
     elif schema.outcome.kind == "measurement":
         lines.append(standardised(table, schema, schema.outcome.column))
@@ -66,6 +71,27 @@ def standardised(table: Table, schema: Schema, name: str) -> np.ndarray:
     return (table.column(name).values - feature.mean) / feature.scale
 
 
+def log_exposure(table: Table, schema: Schema) -> np.ndarray:
+    """Return the logarithm of each row's exposure, relative to the mean one."""
+    name = schema.options.exposure
+    if name is None:
+        return np.zeros(table.n_rows)
+    return np.log(table.column(name).values / schema.design.feature(name).mean)
+
+
+def _causes_of_events(plan: Plan) -> list[int]:
+    return [cause for cause in plan.causes if cause != CENSORED]
+
+
+def _preceding_lines(table: Table, plan: Plan) -> list[np.ndarray]:
+    schema = plan.schema
+    if schema.options.entry:
+        spells = spells_in_agreed_strata(table, schema)
+        return [_nelson_aalen(spells, cause)[0] for cause in _causes_of_events(plan)]
+    exposure = schema.options.exposure
+    return [] if exposure is None else [standardised(table, schema, exposure)]
+
+
 def _count_lines(table: Table, schema: Schema) -> list[np.ndarray]:
     """Return the count and its exposure, which suit small counts, and the log rate, which suits large ones."""
     column = schema.outcome.column
@@ -75,18 +101,13 @@ def _count_lines(table: Table, schema: Schema) -> list[np.ndarray]:
     log_rate = np.log(table.column(column).values + _HALF_A_COUNT) - math.log(mean_count + _HALF_A_COUNT)
     if exposure is not None:
         lines.append(standardised(table, schema, exposure))
-        log_rate -= np.log(table.column(exposure).values / schema.design.feature(exposure).mean)
-    return [*lines, log_rate]
-
-
-def _causes(plan: Plan) -> list[int]:
-    return [EVENT, COMPETING] if COMPETING in plan.outcome_groups else [EVENT]
+    return [*lines, log_rate - log_exposure(table, schema)]
 
 
 def _hazard_lines(spells: Spells, plan: Plan) -> list[np.ndarray]:
     """Return each cause's hazard while a row was at risk and, with late entry, the hazard that it had survived."""
     lines = []
-    for cause in _causes(plan):
+    for cause in plan.causes:
         at_entry, at_exit = _nelson_aalen(spells, cause)
         lines.append(at_exit - at_entry)
         if plan.schema.options.entry:

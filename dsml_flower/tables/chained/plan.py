@@ -19,8 +19,10 @@ class Plan:
 
     schema: Schema  # the study's own, whichever model is then fitted to the completed rows
     incomplete: tuple[str, ...]  # in the order in which a sweep visits them
+    models_outcome: bool = False  # Its likelihood then weighs each draw, and it is no predictor.
+    causes: tuple[int, ...] = ()  # the statuses that have a hazard, the event first
     outcome_groups: tuple[int, ...] = ()  # the classes or statuses that have an indicator among the predictors
-    modifiers: tuple[str, ...] = ()  # the columns whose products with the outcome may be predictors
+    modifiers: tuple[str, ...] = ()  # the columns with enough patients of each outcome to be multiplied by it
     has_site_effects: bool = False
     has_clusters: bool = False
     per_cluster: tuple[str, ...] = ()  # the columns that have one value in each cluster

@@ -1,6 +1,6 @@
 # mice's answers on the pooled rows, for test_chains.py. It needs lme4, pan and nnet too. From the repository's root:
 #   python tests/kit/chained.py FOLDER && Rscript tests/methods/regression/imputation/chains_answers.R FOLDER
-suppressMessages({library(mice); library(survival); library(lme4)})
+suppressMessages({library(mice); library(lme4)})
 folder <- commandArgs(TRUE)[1]
 rows_of <- function(name, columns) {
   rows <- read.csv(file.path(folder, paste0(name, ".csv")), na.strings = "", stringsAsFactors = TRUE)
@@ -13,7 +13,6 @@ pooled <- function(rows, methods, model, m, sweeps, cluster = NULL) {
   method <- setNames(rep("", ncol(rows)), names(rows))
   method[names(methods)] <- methods
   predictors <- make.predictorMatrix(rows)
-  predictors[, intersect("time", names(rows))] <- 0
   if ("mean_score" %in% names(rows)) predictors["bmi", "score"] <- 0  # They are one column, once averaged.
   if (!is.null(cluster)) {
     rows[[cluster]] <- as.integer(rows[[cluster]])
@@ -69,15 +68,6 @@ rows[c("age", "sbp")] <- list(rows$age / 10 - 6, rows$sbp / 10 - 13)  # as glmer
 answers[[name]] <- pooled(
   rows, c(smoker = "2l.conditional"), function(rows) glm(died ~ I(10 * age) + I(10 * sbp) + smoker, binomial, rows),
   m = 200, sweeps = 1, cluster = "site"
-)
-
-name <- "survival"
-rows <- rows_of(name, c("site", "time", "event", "age", "sbp", "smoker"))
-rows$smoker <- factor(rows$smoker)
-rows$hazard <- unsplit(lapply(split(rows, rows$site), function(own) nelsonaalen(own, time, event)), rows$site)
-answers[[name]] <- pooled(
-  rows, c(sbp = "norm", smoker = "logreg"),
-  function(rows) coxph(Surv(time, event) ~ age + sbp + smoker + strata(site), rows), m = 200, sweeps = 5
 )
 
 name <- "visits"

@@ -1,6 +1,6 @@
 # mice's answers on the pooled rows, for test_models.py. From tests/:
 #   python -m kit.chained_models FOLDER && Rscript methods/regression/imputation/models_answers.R FOLDER
-suppressMessages({library(mice); library(survival); library(lme4); library(nnet)})
+suppressMessages({library(mice); library(lme4); library(nnet)})
 folder <- commandArgs(TRUE)[1]
 M <- 200
 
@@ -11,10 +11,8 @@ rows_of <- function(name, columns) {
 # Rubin's rules. `model` returns one completed table's slopes and their variances. The site is a factor.
 pooled <- function(rows, model) {
   if (anyNA(rows$smoker)) rows$smoker <- factor(rows$smoker)
-  predictors <- make.predictorMatrix(rows)
-  predictors[, intersect("time", names(rows))] <- 0
   methods <- c("norm", "logreg", "polyreg", "polr")
-  imputed <- mice(rows, M, predictorMatrix = predictors, defaultMethod = methods, seed = 1, printFlag = FALSE)
+  imputed <- mice(rows, M, defaultMethod = methods, seed = 1, printFlag = FALSE)
   fits <- lapply(complete(imputed, "all"), model)
   estimates <- do.call(cbind, lapply(fits, `[[`, "estimates"))
   within <- rowMeans(do.call(cbind, lapply(fits, `[[`, "variances")))
@@ -27,23 +25,6 @@ slopes <- function(estimates, covariance) {
 }
 
 answers <- list()
-
-rows <- rows_of("fine-gray", c("site", "time", "status", "age", "sbp", "smoker"))
-for (cause in 1:2) {
-  rows$ended <- 1 * (rows$status == cause)
-  by_site <- lapply(split(rows, rows$site), function(own) nelsonaalen(own, time, ended))
-  rows[[paste0("hazard", cause)]] <- unsplit(by_site, rows$site)
-}
-rows$ended <- NULL
-rows$status <- factor(rows$status)
-answers[["fine-gray"]] <- pooled(rows, function(rows) {
-  rows$id <- seq_len(nrow(rows))
-  long <- finegray(Surv(time, status) ~ age + sbp + smoker + id + site + strata(site), rows, etype = "1")
-  fit <- coxph(
-    Surv(fgstart, fgstop, fgstatus) ~ age + sbp + smoker + strata(site), long, weights = fgwt, cluster = id
-  )
-  slopes(coef(fit), vcov(fit))
-})
 
 rows <- rows_of("three classes", c("site", "grade", "age", "sbp", "smoker"))
 answers[["three classes"]] <- pooled(rows, function(rows) {

@@ -139,6 +139,7 @@ def test_no_sum_has_the_effect_of_a_tiny_site_or_a_line_of_a_few_patients(monkey
 
     monkeypatch.setattr(Federation, "evidence", watched)
     monkeypatch.setattr(mixing, "MAX_SWEEPS", 2)
+    table.loc[table.index[table["died"] == 0][::2], "died"] = 2  # With three classes, the outcome is a predictor.
     run = fit(table, "died ~ sbp * stage", **MASKED_ON_TOTALS)
     request, total = [pair for pair in heard if isinstance(pair[0], SumSweep)][-1]
     assert np.all(total.sites == 3) and total.effects[:, SITES].all()

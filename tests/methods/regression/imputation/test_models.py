@@ -1,4 +1,4 @@
-"""Imputed studies as a statistician meets them: further models against mice, and columns with nothing to impute."""
+"""Imputed studies as a statistician meets them: further models against R, and columns with nothing to impute."""
 
 import json
 from pathlib import Path
@@ -17,6 +17,7 @@ from dsml_flower.methods.regression.imputation.chains import mixing
 from dsml_flower.strategies import Regression
 
 ANSWERS = json.loads(Path(__file__).with_name("models_answers.json").read_text())
+ANSWERS |= json.loads(Path(__file__).with_name("smcfcs_answers.json").read_text())
 FIGURES = ("estimate", "std_error", "monte_carlo_error")
 
 
@@ -27,7 +28,7 @@ def short_chains(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_masked_estimates_and_errors_are_those_of_mice(name):
+def test_masked_estimates_and_errors_are_those_of_r(name):
     rows, settings = CASES[name]
     run = simulate(Regression(), rows(), site_column="site", impute=8, **settings, **MASKED_ON_TOTALS)
     lines = [line for line in run.report["coefficients"] if line["std_error"] and line["term"] != "(intercept)"]

@@ -34,9 +34,11 @@ def _chains(subject: Subject, chains: ChainsSection) -> Iterator[str]:
         predictors.append(f"auxiliary variables ({joined(auxiliary)})")
     if chains.has_products:
         predictors.append("the outcome's products with the variables of an interaction")
-    if chains.outcome_kind != "none":
+    if chains.outcome_kind != "none" and not chains.models_outcome:
         predictors.append(_OF_SURVIVAL if chains.outcome_kind == "survival" else "the outcome")
     yield f"The predictors were {', and '.join(predictors)}."
+    if chains.models_outcome:
+        yield chains.sentence_on_outcome_model()
     levels = [name for name, has in (("site", chains.has_site_effects), ("cluster", chains.has_clusters)) if has]
     if levels:
         yield f"The imputation models had a random intercept for each {' and each '.join(levels)}."

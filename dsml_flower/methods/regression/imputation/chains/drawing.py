@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.methods.regression.imputation.chains.messages import CLUSTERS, SITES, SweepSums, count_blocks
-from dsml_flower.tables.chained.layout import INTERCEPT, Equation, Layout, Parameters
+from dsml_flower.tables.chained.layout import INTERCEPT, Equation, Layout, OutcomeParameters, Parameters
 from dsml_flower.tables.chained.responses import correlation_of_effects
 
 # The coefficients have normal priors, which keep them finite under separation and collinearity. Measurements are
 # standardised, so all of these are in SDs or in log odds.
 PRIOR_SD = 2.5
 _INTERCEPT_PRIOR_SD = 10.0
+_COMPUTED_PRIOR_SD = 25.0  # A square and its column can be nearly collinear, and then both have large coefficients.
 # The variance of the effects has a scaled inverse chi-squared prior, which is all that is known of it at one site.
 _EFFECT_PRIOR_DF = 2
 _EFFECT_PRIOR_SD = 0.2
@@ -29,6 +30,8 @@ _LOG_ODDS_PER_SD = 2.0  # The last four are this many times as large for classes
 _MAX_STEP = 4.0  # in log odds
 _POINT_FOLLOWS_BY = 0.5  # of each step
 _MIN_RESIDUAL_SD = 1e-3  # of a column that the others determine
+_MIN_OUTCOME_SD = 0.01
+_MAX_OUTCOME_SD = 5.0
 _MIN_SHARE_LEFT = 0.1  # of the squared residuals, by one step. The step's noise could make them negative.
 _MIN_CLASS_SHARE = 1e-4
 
@@ -56,6 +59,8 @@ def starting_parameters(layout: Layout, class_shares: Mapping[str, np.ndarray]) 
         site_sd = _FIRST_SITE_SD * _unit(equation) if layout.plan.has_site_effects else 0.0
         cluster_sd = _FIRST_CLUSTER_SD * _unit(equation) if equation.has_cluster_effects else 0.0
         numbers.append(Parameters(coefficients, 1.0, site_sd, cluster_sd).flat())
+    if layout.n_functions:
+        numbers.append(OutcomeParameters(np.zeros((layout.n_functions, layout.width)), 1.0).flat())
     return np.concatenate(numbers)
 
 
@@ -70,7 +75,52 @@ def next_parameters(
         draw, new = _next_of_equation(equation, totals, old, random)
         draws.append(draw.flat())
         points.append(new.flat())
+    if layout.n_functions:
+        of_outcome = _next_of_outcome(layout, sums, index, layout.outcome_parameters_in(point), random)
+        draws.append(of_outcome[0].flat())
+        points.append(of_outcome[1].flat())
     return np.concatenate(draws), np.concatenate(points)
+
+
+def _next_of_outcome(
+    layout: Layout, sums: SweepSums, index: int, point: OutcomeParameters, random: np.random.Generator
+) -> tuple[OutcomeParameters, OutcomeParameters]:
+    """Return the next draw of the outcome's model, and its next point. Its sums are the last of the chain's."""
+    end = (index + 1) * count_blocks(layout)
+    blocks = sums.information[end - layout.n_functions : end]
+    all_scores = sums.scores[index, -layout.n_functions :]
+    all_prior_sds = _outcome_prior_sds(layout)
+    drawn = point.coefficients.copy()
+    followed = point.coefficients.copy()
+    for function, (information, scores) in enumerate(zip(blocks, all_scores, strict=True)):
+        used = np.flatnonzero(layout.outcome_predictors[function])
+        prior_sds = all_prior_sds[used]
+        precision = information[np.ix_(used, used)] + np.diag(prior_sds**-2)
+        gradient = scores[used] - point.coefficients[function, used] / prior_sds**2
+        prior_noise = random.standard_normal(len(used)) / prior_sds
+        step, scatter = np.linalg.solve(precision, np.column_stack([gradient, prior_noise])).T
+        step *= _MAX_STEP / max(np.abs(step * PRIOR_SD / prior_sds).max(), _MAX_STEP)
+        drawn[function, used] += step + scatter
+        followed[function, used] += _POINT_FOLLOWS_BY * step
+
+    sd = point.sd
+    squares, n_rows = sums.dispersion[index]
+    if n_rows > 0:  # The sites' secret weights scatter this ratio, so it is not drawn again.
+        sd = float(np.sqrt(np.clip(squares / n_rows, _MIN_OUTCOME_SD**2, _MAX_OUTCOME_SD**2)))
+    return OutcomeParameters(drawn, sd), OutcomeParameters(followed, sd)
+
+
+def _outcome_prior_sds(layout: Layout) -> np.ndarray:
+    design = layout.plan.schema.design
+    sds = np.full(layout.width, PRIOR_SD)
+    sds[INTERCEPT] = _INTERCEPT_PRIOR_SD
+    for term, lines in (layout.terms | layout.drawn_terms).items():
+        for feature in design.numbers_in(term):
+            if feature.source is not None:
+                sds[lines] = _COMPUTED_PRIOR_SD
+                for name in layout.columns.keys() & feature.columns:
+                    sds[layout.columns[name]] = _COMPUTED_PRIOR_SD
+    return sds
 
 
 def _totals_of(layout: Layout, sums: SweepSums, index: int) -> Iterator[Totals]:

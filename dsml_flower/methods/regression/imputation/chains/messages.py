@@ -57,6 +57,7 @@ class SweepSums(Sums):
     ]
     scores: Annotated[np.ndarray, Discloses("gradients", "the imputation models' gradients, with noise")]
     squares: Annotated[np.ndarray, Discloses("moments", "the imputation models' squared residuals")]
+    dispersion: Annotated[np.ndarray, Discloses("moments", "the outcome's squared residuals, with noise")]
     effects: Annotated[
         np.ndarray, Discloses("moments", "the sums and squares of the sites' and the patients' drawn intercepts")
     ]
@@ -87,8 +88,9 @@ class SumSweep(SumsRequest[SweepSums], name="chains.SumSweep"):
         n_lines = sum(equation.source.width for equation in layout.equations)
         return {
             "information": (n_chains * count_blocks(layout), layout.width, layout.width),
-            "scores": (n_chains, n_lines, layout.width),
+            "scores": (n_chains, n_lines + layout.n_functions, layout.width),
             "squares": (n_chains, n_equations),
+            "dispersion": (n_chains, 2),  # a numerator and a denominator, if the outcome's model has one
             "effects": (n_chains, 2, n_lines + n_equations),  # by level: each equation's sums, and then its squares
             "sites": (n_chains, n_equations),
             "clusters": (n_chains, n_equations),
@@ -98,8 +100,9 @@ class SumSweep(SumsRequest[SweepSums], name="chains.SumSweep"):
 
 
 def count_blocks(layout: Layout) -> int:
-    """Return the matrices of one chain: the plain cross-products, and then the blocks of each other equation."""
-    return 1 + sum(len(equation.class_pairs) for equation in layout.equations if not equation.has_plain_products)
+    """Return the matrices of one chain: the plain cross-products, the blocks of each other equation, the outcome's."""
+    n_of_equations = sum(len(equation.class_pairs) for equation in layout.equations if not equation.has_plain_products)
+    return 1 + n_of_equations + layout.n_functions
 
 
 REPLIES = (*gap_messages.REPLIES, Structure, SweepSums)

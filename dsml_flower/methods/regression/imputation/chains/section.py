@@ -26,6 +26,12 @@ _OUTCOME_WORDS = {
     "measurement": "the outcome",
     "count": "the count with any exposure",
 }
+_OUTCOME_MODELS = {
+    "survival": "cause-specific Cox models stratified by site",
+    "classes": "a logistic model",
+    "measurement": "a linear model",
+    "count": "a negative binomial model",
+}
 
 
 class ImputedColumn(NamedTuple):
@@ -59,10 +65,11 @@ class ChainsSection(Section, name="regression.Chains"):
     has_site_effects: bool
     has_clusters: bool
     has_products: bool  # of the outcome with the columns of an interaction
+    models_outcome: bool = False
 
     def json(self) -> dict[str, Any]:
         chains = {"count": self.n_chains, "sweeps": self.n_sweeps, "predictors": self.predictors}
-        return {"chains": chains | {"columns": self.columns}}
+        return {"chains": chains | {"models_outcome": self.models_outcome, "columns": self.columns}}
 
     def shared_with(self, site: str) -> Self:
         return self
@@ -91,12 +98,21 @@ class ChainsSection(Section, name="regression.Chains"):
         )
         return Table(["column", "model", "SD between sites", "R-hat"], rows, "Imputation models", footnote, (1,))
 
+    def sentence_on_outcome_model(self) -> str:
+        return (
+            "To make the imputations compatible with the analysis, each draw was weighted by the likelihood of the "
+            f"outcome under {_OUTCOME_MODELS[self.outcome_kind]}, with the analysis's terms and all other variables "
+            "of the imputation (Bartlett and others, 2015)."
+        )
+
     def methods_sentences(self, report: Report) -> list[str]:
         by_model: dict[str, list[str]] = {}
         for column in self.columns:
             by_model.setdefault(column.model, []).append(column.name)
         models = "; ".join(f"{model} regression for {_joined(names)}" for model, names in by_model.items())
-        predictors = [_OUTCOME_WORDS[self.outcome_kind]] if self.outcome_kind in _OUTCOME_WORDS else []
+        predictors = []
+        if self.outcome_kind in _OUTCOME_WORDS and not self.models_outcome:
+            predictors.append(_OUTCOME_WORDS[self.outcome_kind])
         if len(self.predictors) > 1:
             predictors.append(f"the other columns among {_joined(self.predictors)}")
         if self.has_products:
@@ -107,6 +123,8 @@ class ChainsSection(Section, name="regression.Chains"):
         ]
         if predictors:
             sentences.append(f"Each was predicted from {', and from '.join(predictors)}.")
+        if self.models_outcome:
+            sentences.append(self.sentence_on_outcome_model())
         levels = [
             level for level, has in (("site", self.has_site_effects), ("group of rows", self.has_clusters)) if has
         ]
@@ -147,6 +165,7 @@ def section_of(layout: Layout, moments: np.ndarray, draws: np.ndarray) -> Chains
         has_site_effects=plan.has_site_effects,
         has_clusters=plan.has_clusters,
         has_products=bool(layout.products),
+        models_outcome=plan.models_outcome,
     )
 
 
@@ -201,6 +220,8 @@ def notices_of(section: ChainsSection, layout: Layout) -> tuple[list[Notice], li
 def _notes_on_terms(layout: Layout) -> Iterator[Notice]:
     """Yield a note on each kind of term that the equations do not allow for."""
     plan = layout.plan
+    if plan.models_outcome:
+        return
     design = plan.schema.design
     curved = set[str]()
     for factor in (factor for term in design.model_terms for factor in term):

@@ -27,12 +27,15 @@ from dsml_flower.tables.chained.chain import Cells, completed_matrix, linear_pre
 from dsml_flower.tables.chained.frame import Frame, cluster_numbers
 from dsml_flower.tables.chained.layout import Equation, Parameters
 from dsml_flower.tables.chained.outcome import count_groups, groups_of
+from dsml_flower.tables.chained.outcome_model import OutcomeSums
 from dsml_flower.tables.chained.plan import sources_of
 from dsml_flower.tables.chained.responses import correlation_of_effects, response_of
 from dsml_flower.tables.gaps import values_of
 from dsml_flower.tables.table import Table
 
 _BLUR = 0.9  # In the cross-products, a patient counts 1 give or take up to so much.
+_RIDGE = 1e-10  # of the information's trace, which is more than rounding can take from an eigenvalue
+_RIDGE_FLOOR = 1e4  # for a trace that is itself all rounding
 
 
 @handles(FindStructure)
@@ -75,10 +78,15 @@ def sum_sweep(request: SumSweep, rows: Rows) -> SweepSums:
     frame = replay.frame
     layout = frame.layout
     table = rows.training
-    is_hidden = [_hides_among_sites(rows, table, frame, equation) for equation in layout.equations]
+    is_hidden = [
+        _hides_among_sites(rows, table.patients(~frame.is_gap[equation.source.name])) for equation in layout.equations
+    ]
+    hides_means = _hides_among_sites(rows, table.patients())
 
     information = []
     by_chain = []
+    scores_by_chain = []
+    dispersion = []
     for index, (draws, point) in enumerate(zip(request.draws, request.points, strict=True)):
         chain = replay.chain(index, draws)
         matrix = completed_matrix(frame, chain)
@@ -95,6 +103,10 @@ def sum_sweep(request: SumSweep, rows: Rows) -> SweepSums:
             imputed, n_patients = _imputed_sums(table, equation, cells, rows.min_cell)
             by_equation.append(_EquationSums(scores, squares, effects, n_clusters, imputed, n_patients))
         by_chain.append(by_equation)
+        of_outcome = _outcome_sums(frame, matrix, point, hides_means, random)
+        information += list(of_outcome.information)
+        scores_by_chain.append(np.vstack([*(sums.scores for sums in by_equation), of_outcome.scores]))
+        dispersion.append(of_outcome.dispersion)
 
     def gathered(name: str) -> np.ndarray:
         return np.array([[getattr(sums, name) for sums in by_equation] for by_equation in by_chain], float)
@@ -102,8 +114,9 @@ def sum_sweep(request: SumSweep, rows: Rows) -> SweepSums:
     return SweepSums(
         rows=table.n_rows,
         information=np.array(information),
-        scores=np.array([np.vstack([sums.scores for sums in by_equation]) for by_equation in by_chain]),
+        scores=np.array(scores_by_chain),
         squares=gathered("squares"),
+        dispersion=np.array(dispersion),
         effects=np.array([np.hstack([sums.effects for sums in by_equation]) for by_equation in by_chain]),
         sites=np.tile(np.array(is_hidden, float), (len(by_chain), 1)),
         clusters=gathered("n_clusters"),
@@ -148,6 +161,22 @@ def _derivatives(
     return [(units * (weights * variance[pair])) @ units.T for pair in equation.class_pairs], scores, squares
 
 
+def _outcome_sums(
+    frame: Frame, matrix: np.ndarray, point: np.ndarray, is_hidden: bool, random: np.random.Generator
+) -> OutcomeSums:
+    """Return the sums of the outcome's model, if any. They are blurred, and have noise, as an equation's do."""
+    width = len(matrix)
+    if frame.outcome_model is None:
+        return OutcomeSums(np.zeros((0, width)), np.zeros((0, width, width)), np.zeros(2))
+    weights = _blurring_weights(frame, False, random)
+    sums = frame.outcome_model.sums(matrix, *frame.layout.outcome_parameters_in(point), weights, is_hidden)
+    # Collinear lines, or a site with few events, leave the information singular.
+    ridge = _RIDGE * (np.trace(sums.information.sum(axis=0)) + _RIDGE_FLOOR)
+    roots = np.linalg.cholesky(sums.information + ridge * np.eye(width))
+    noise = roots @ random.standard_normal((len(roots), width, 1))
+    return sums._replace(scores=(sums.scores + noise[:, :, 0]) * frame.layout.outcome_predictors)
+
+
 def _blurring_weights(frame: Frame, is_per_cluster: bool, random: np.random.Generator) -> np.ndarray:
     """Return a secret weight for each row or cluster, with a mean of 1. A patient's rows share theirs.
 
@@ -159,12 +188,11 @@ def _blurring_weights(frame: Frame, is_per_cluster: bool, random: np.random.Gene
     return weights / weights.mean() if len(weights) else weights
 
 
-def _hides_among_sites(rows: Rows, table: Table, frame: Frame, equation: Equation) -> bool:
-    """Return whether the site's effect goes into the sums from which the sites' variance is drawn.
+def _hides_among_sites(rows: Rows, n_patients: int) -> bool:
+    """Return whether an effect of the site, which these patients are behind, may go into the sums.
 
-    It does not if the site lacks the column, or has it for so few patients that their mean could be worked out.
+    It may not if there are none, or so few that their mean could be worked out.
     """
-    n_patients = table.patients(~frame.is_gap[equation.source.name])
     evidence = SiteAmongOthers(n_patients, len(rows.header.peers), rows.design)
     return n_patients > 0 and HIDDEN_MEANS.allows(evidence, rows.site.policy)
 
