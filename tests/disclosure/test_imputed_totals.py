@@ -102,7 +102,14 @@ def test_a_level_too_rare_to_impute_is_refused_with_ways_out_that_work(tmp_path)
 
 
 @pytest.mark.slow
-def test_every_message_is_announced_and_gives_no_figure_of_the_marked_patient(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "study",
+    [
+        Study("gaussian", "cd4 ~ bmi * sex + crp", {"impute": 2}),
+        Study("cox", "died ~ bmi + sex + crp", {"impute": 2, "time": "days"}),
+    ],
+)
+def test_every_message_is_announced_and_gives_no_figure_of_the_marked_patient(study, tmp_path, monkeypatch):
     announced, asked, unannounced = [], set(), set()
     run_on_grid = engine.run_on_grid
 
@@ -118,9 +125,8 @@ def test_every_message_is_announced_and_gives_no_figure_of_the_marked_patient(tm
 
     monkeypatch.setattr(engine, "run_on_grid", announce)
     monkeypatch.setattr(Witness, "admitted", note)
-    series = [Study("gaussian", "cd4 ~ bmi * sex + crp", {"impute": 2})]
     first, twin = (
-        run_series(marked_table("only gap", 1, secret, tiny_site=False), series, tmp_path / name)
+        run_series(marked_table("only gap", 1, secret, tiny_site=False), [study], tmp_path / name)
         for name, secret in {"first": SECRET, "twin": OTHER_SECRET}.items()
     )
 

@@ -1,7 +1,7 @@
 # smcfcs's answer on the pooled rows, for test_models.py. mice's is biased in a survival model. From tests/:
 #   python -m kit.chained_models FOLDER && Rscript methods/regression/imputation/smcfcs_answers.R FOLDER
 suppressMessages({library(smcfcs); library(survival)})
-M <- 20
+M <- 80
 set.seed(1)
 
 rows <- read.csv(file.path(commandArgs(TRUE)[1], "fine-gray.csv"), na.strings = "", stringsAsFactors = TRUE)
