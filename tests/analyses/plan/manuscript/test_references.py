@@ -42,6 +42,7 @@ def test_every_reference_is_cited_by_some_analysis_and_every_citation_has_its_re
         fit(formula="score ~ age + (1 + age | site)", family="gaussian"),
         fit(formula="high ~ age + (1 | site)"),
         fit(formula="event ~ gappy + arm", impute=3, **cox),
+        fit(formula="event ~ gappy + arm", impute=2, group="family", **cox),
         fit(**weighted, estimand="ate", **cox),
         fit(**weighted, estimand="att"),
         fit(**weighted, estimand="ato"),

@@ -105,6 +105,9 @@ REFERENCES = (
         "J Stat Softw 2011;45(3):1-67."),
     Reference("(White and Royston, 2009)",
         "White IR, Royston P. Imputing missing covariate values for the Cox model. Stat Med 2009;28:1982-98."),
+    Reference("(Bartlett and others, 2015)",
+        "Bartlett JW, Seaman SR, White IR, Carpenter JR. Multiple imputation of covariates by fully conditional "
+        "specification: accommodating the substantive model. Stat Methods Med Res 2015;24:462-87."),
     Reference("(Tanner and Wong, 1987)",
         "Tanner MA, Wong WH. The calculation of posterior distributions by data augmentation. "
         "J Am Stat Assoc 1987;82:528-40."),
