@@ -37,12 +37,12 @@ def _list_flag(name: str, metavar: str, help: str) -> Any:
 def compare(study_file: Path | None, seeds: int, verbose: bool, **given: Any) -> None:
     """Set the strategies against each site alone, Flower's FedAvg and pooled training, boosting included.
 
-    Scores are on --test, or on held-back rows (by default a fifth of each site's).
+    Scores are on --test, or on held-back rows (by default a fifth of each site's). With --family, the outcome
+    may be a measurement, a count or a time to an event.
 
     \b
     dsml-flower compare leeds.csv bern.csv oslo.csv --label disease --C 1,10 --metric auc --seeds 5 --out results
     dsml-flower compare all.csv --sites 4 --skew even,1,0.1 --label digit --out results
-    dsml-flower compare leeds.csv bern.csv --label died --family cox --time days --cv 5
     """
     varied = _take_the_varied(given)
     study = flags.study_from(study_file, given, any_strategy=True).having(engine="embedded", rounds=None)

@@ -6,11 +6,13 @@ risk would bring under Nelson and Aalen's hazard at its site, as the first step 
 
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from dsml_flower.families import Family
 from dsml_flower.families.likelihoods.spells import EVENT
@@ -46,13 +48,13 @@ class Boosted:
         """Return a column for each of the schema's classes."""
         probabilities = np.zeros((table.n_rows, self.schema.outcome.count))
         trained_on = self.estimator.classes_
-        with threadpool_limits(cores.granted_or_all(), "openmp"):
+        with _within_the_granted_cores():
             probabilities[:, trained_on] = self.estimator.predict_proba(self._matrix(table))[:, : len(trained_on)]
         return probabilities
 
     def linear_predictor(self, table: Table) -> np.ndarray:
         """Return each row's mean, log rate or log hazard ratio."""
-        with threadpool_limits(cores.granted_or_all(), "openmp"):
+        with _within_the_granted_cores():
             means = self.estimator.predict(self._matrix(table))
         return np.log(means) if isinstance(self.schema.family.link, LogLink) else means
 
@@ -78,11 +80,23 @@ def boost(rows_of_sites: Sequence[Rows], seed: int) -> Boosted:
 
     estimator = _estimator_for(schema.family, list(codes), seed)
     try:
-        with threadpool_limits(cores.granted_or_all(), "openmp"), warnings.catch_warnings(action="ignore"):
+        with _within_the_granted_cores(), warnings.catch_warnings(action="ignore"):
             estimator.fit(X, y[counts], sample_weight=weights[counts] if is_weighted else None)
     except ValueError as error:
         raise RunError(f"scikit-learn could not fit it: {printable(str(error))}") from None
     return Boosted(schema, estimator, codes)
+
+
+def _within_the_granted_cores() -> AbstractContextManager[Any]:
+    """Hold scikit-learn's threads to ⟦jobs⟧, and to any lower limit that its process has."""
+    libraries = _openmp_libraries()
+    return libraries.limit(limits=min([cores.granted_or_all(), *(info["num_threads"] for info in libraries.info())]))
+
+
+@cache
+def _openmp_libraries() -> ThreadpoolController:
+    """Search the process once, since that is slow. scikit-learn has been imported by then."""
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def _estimator_for(family: Family, categories: list[int], seed: int) -> Any:

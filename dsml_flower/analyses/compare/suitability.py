@@ -27,6 +27,8 @@ def require_comparable(study: Study) -> None:
     for name in _ONLY_FOR_FIT:
         if getattr(study, name) is not None:
             raise InputError(f"compare cannot take ⟦{name}⟧, which its baselines would not heed. Use fit.")
+    if study.column_options().formulas().all_random():
+        raise InputError("compare cannot take a ⟦formula⟧ with a random term, which its baselines lack. Use fit.")
     if study.baseline == "shared":
         raise InputError("compare gives each site its own baseline hazard, so it cannot take ⟦baseline=shared⟧.")
 

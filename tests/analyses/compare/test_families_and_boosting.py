@@ -123,6 +123,7 @@ def test_the_terminal_the_page_and_the_json_suit_the_family(tmp_path):
         ({"family": "ordinal"}, "no baselines"),
         ({"family": "negative-binomial"}, "no baselines"),
         ({"family": "gaussian", "strategy": "dsvm"}, "cannot be combined with dsvm"),
+        ({"family": "gaussian", "formula": "y ~ x + (1 | site)"}, "random term"),
         ({"strategy": "dsvm"}, "looks like a measurement"),
     ],
 )
