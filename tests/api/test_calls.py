@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from kit.pages import code_blocks
+from kit.paths import ROOT
 
 from dsml_flower import InputError, compare, evaluate, run_plan, run_study, simulate
 from dsml_flower.strategies import Regression
@@ -98,3 +100,10 @@ def test_a_plans_frames_are_by_analysis(tmp_path):
     )
     assert results.validation.index.unique("analysis").tolist() == ["odds"]
     assert "fixed weights: 2 for yes" in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_python_page_run(capsys):
+    for block in code_blocks((ROOT / "docs" / "python.md").read_text(), "python"):
+        exec(block, {})
+    assert "{'strategy__C': 1}" in capsys.readouterr().out
