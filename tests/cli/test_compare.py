@@ -41,7 +41,7 @@ def rings(tmp_path, monkeypatch):
 def test_every_contender_is_in_one_table_and_equals_its_own_run(files):
     shown = command("compare", *files, "--label", "label", "--cv", "2", "--out", "out")
     found = results()
-    assert shown.status == 0 and len(found) == 20 and all(name in shown.out for name in found)
+    assert shown.status == 0 and len(found) == 21 and "auto" not in found and all(name in shown.out for name in found)
     guess = found.pop("commonest class")
     assert guess["accuracy"] == guess["baseline_accuracy"] and guess["auc"] == 0.5
     assert "Precision and recall" in Path("out/report.html").read_text()
@@ -56,6 +56,7 @@ def test_every_contender_is_in_one_table_and_equals_its_own_run(files):
     assert found["Flower's FedAvg"]["trips"] == 12 and found["dsvm --row-free"]["rows_disclosed"] == 0
 
 
+@pytest.mark.slow
 def test_the_search_finds_the_good_setting_without_the_test_rows(rings):
     search = ("--strategy", "landmark-svm", "--C", "0.001,10", "--gamma", "1e-6,1")
     command(*rings, *search)
