@@ -1,4 +1,4 @@
-"""`fit` with only a label, over four very unlike sites, against scikit-learn's `SVC` on the pooled rows.
+"""`landmark-svm` with its defaults, over four very unlike sites, against scikit-learn's `SVC` on the pooled rows.
 
     python simulations/default_fit.py
     python simulations/default_fit.py --tables modeldata/credit_data:Status --seeds 1
@@ -61,7 +61,7 @@ def trial(table: pd.DataFrame, label: str, seed: int) -> Trial:
         folder = Path(scratch)
         training.to_csv(folder / "training.csv", index=False)
         test.to_csv(folder / "test.csv", index=False)
-        flags = ["--label", label, "--sites", "4", "--skew", "0.1", "--seed", str(seed)]
+        flags = ["--label", label, "--strategy", "landmark-svm", "--sites", "4", "--skew", "0.1", "--seed", str(seed)]
         files = [str(folder / "training.csv"), "--test", str(folder / "test.csv"), "--out", str(folder / "out")]
         subprocess.run([sys.executable, "-m", "dsml_flower", "fit", *files, *flags], check=True, stdout=subprocess.PIPE)
         report = json.loads((folder / "out" / "report.json").read_text())

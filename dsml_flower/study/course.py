@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from dsml_flower.protocol.messages import Header, Proposal
+from dsml_flower.protocol.messages import Header, Proposal, Reply
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.stop_messages import Stop, StopAtMeasurement
 from dsml_flower.protocol.study_messages import Introduction
@@ -61,6 +61,7 @@ class _Attempt:
     link: Link
     proposal: Proposal
     company: Company
+    heard: dict[type[Reply], None] = field(default_factory=dict)  # The types of reply so far, in earlier attempts too.
     # How far it has come.
     has_met_the_sites: bool = False
     is_masked: bool = False
@@ -96,6 +97,8 @@ class _Attempt:
         study = analysis.study
         require_same_sites(study, [site for site in introductions if site not in self.link.roster.absent])
         session = Session(self.link, header, introductions, analysis.needs(), study.chooses, analysis.preparation())
+        session.heard.update(self.heard)  # The report must name all that has left the sites.
+        self.heard = session.heard
         require_same_rows(study, session.sites().rows, is_subgroup=chooses_a_subgroup(study))
 
         warnings = Warnings(study)
@@ -120,7 +123,7 @@ def _first_that_runs(attempt: _Attempt) -> tuple[_Attempt, Session, Outcomes]:
                 if isinstance(error, SitesFailed) and attempt.is_masked:
                     raise _one_error(error, _NO_SECOND_TOTAL if attempt.analysis.study.min_sites else "") from None
                 raise
-        attempt = _Attempt(plainer, attempt.link, attempt.proposal, attempt.company.begun_again())
+        attempt = _Attempt(plainer, attempt.link, attempt.proposal, attempt.company.begun_again(), attempt.heard)
 
 
 @contextmanager

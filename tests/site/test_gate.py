@@ -176,7 +176,7 @@ def test_a_weight_vector_that_equals_a_row_is_no_row():
     assert simulate(strategy_class("dsvm")(kernel="linear"), sites, cv=2, policy=Policy()).report["rows_disclosed"] == 0
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", [name for name in STRATEGIES if name != "auto"])  # Its replies depend on the study.
 def test_what_a_method_announces_is_what_its_sites_log(name, tmp_path):
     for title, settings in variants(name):
         strategy = strategy_class(name)(**settings)

@@ -8,13 +8,15 @@ import pytest
 from kit.consortium import Members
 from kit.consortium_plans import run_approved_plan
 from kit.policies import MASKED_ON_TOTALS
-from kit.running import command
+from kit.running import audit_lines, command
 from sklearn.metrics import log_loss, roc_auc_score
 
 from dsml_flower import compare, load_model, simulate
+from dsml_flower.analyses.fit.analysis import Fitting
 from dsml_flower.analyses.fit.trials import choosing, layout
 from dsml_flower.clients import Policy
 from dsml_flower.methods.additive.server import Additive
+from dsml_flower.protocol.declarations import kinds_of
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.wire import ErrorCode
 from dsml_flower.study.jobs import ALL_ROWS
@@ -106,6 +108,14 @@ def test_a_clearly_better_svm_is_delivered_with_probabilities_and_the_saved_stud
     np.testing.assert_allclose(load_model(tmp_path / "b" / "model.npz").predict_proba(new)[:, 1], risks)
 
 
+@pytest.mark.parametrize(
+    ("error", "n_rows", "gain", "is_clear"),
+    [(0.15, 50_000, 0.004, False), (0.15, 50_000, 0.008, True), (0.008, 7_500, 0.004, True), (0.2, 60, 0.06, False)],
+)
+def test_a_gain_must_matter_and_be_beyond_chance(error, n_rows, gain, is_clear):
+    assert (gain > choosing.clear_gain(error, n_rows)) is is_clear
+
+
 class Laid(Exception):
     """It ends a study once its fits are known."""
 
@@ -154,6 +164,16 @@ def test_a_measurement_gets_the_additive_model_and_a_score_and_keeps_its_rows_wi
 
 
 @slow
+def test_a_study_announces_cluster_means_only_if_it_tries_the_svm(tmp_path, as_if_large):
+    simulate(at_sites(parity(200), 80), label="label", audit=tmp_path)
+    sent = {kind for line in audit_lines(tmp_path / "site-0") for kind in line["discloses"]}
+    assert "means" in sent
+    assert sent <= set(kinds_of(*Fitting.of(Study(label="label")).replies(masked=False)))
+    of_a_count = Fitting.of(Study(label="label", strategy="auto", family="poisson"))
+    assert "means" not in kinds_of(*of_a_count.replies(masked=False))
+
+
+@slow
 def test_class_weights_leave_the_risks_true(as_if_large):
     run = simulate(at_sites(patients(400, intercept=-2.5), 150), label="label", class_weight="balanced")
     new = patients(4_000, seed=1, intercept=-2.5)
@@ -181,6 +201,7 @@ def with_events(n_rows, n_events):
         pytest.param(at_sites(patients(100), 4), {"holdout": 0.2}, "a holdout of 20%", id="holdout", marks=slow),
         pytest.param(at_sites(patients(100), 1), {}, "a holdout of 40%", id="one row", marks=slow),
         pytest.param(at_sites(patients(100), 50), {"cv": 2}, "2-fold cross-validation", id="two folds", marks=slow),
+        pytest.param(at_sites(with_events(8, 4), 4), {}, "2-fold cross-validation", id="eight rows", marks=slow),
         pytest.param(at_sites(with_events(60, 1), 30), {}, None, id="one event", marks=slow),
     ],
 )

@@ -13,9 +13,9 @@ from dsml_flower.methods.auto.server import Auto
 from dsml_flower.methods.base import Candidate, Method
 from dsml_flower.models.model import Model
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.scores import Estimate
+from dsml_flower.report.scores import LOSSES, Estimate
 from dsml_flower.study.jobs import ALL_ROWS, Held, Job, SitesJob
-from dsml_flower.study.prediction_settings import OF_PROBABILITIES, merit
+from dsml_flower.study.prediction_settings import OF_PROBABILITIES
 from dsml_flower.study.score_requests import Models
 from dsml_flower.study.scoring import Overall, Scorer
 from dsml_flower.study.session import Session
@@ -26,9 +26,26 @@ from dsml_flower.support.errors import RunError
 _ADDITIVE = 0
 _SVM = 1
 
-_MIN_GAIN = 0.005  # A smaller one is not worth a model that nobody can read.
-_SD_OF_A_ROWS_GAIN = 0.3  # That is so for two models of which just one is right in a tenth of the rows.
+# A gain is worth a model that nobody can read if it reaches either of these.
+_WORTHWHILE_GAIN = 0.005
+_WORTHWHILE_SHARE_OF_ERROR = 0.25
+_MAX_DISCORDANT_SHARE = 0.1  # of the rows, in which just one of two good models is right
+_STANDARD_ERRORS = 1.5
 _MIN_ROWS_GAINED = 5
+
+
+def clear_gain(error: float, n_rows: float) -> float:
+    """Return by how much the SVM must lower the additive model's `error`: enough to matter, and beyond chance."""
+    worthwhile = min(_WORTHWHILE_GAIN, _WORTHWHILE_SHARE_OF_ERROR * error)
+    standard_error = math.sqrt(min(error, _MAX_DISCORDANT_SHARE) / n_rows)
+    return max(worthwhile, _STANDARD_ERRORS * standard_error, _MIN_ROWS_GAINED / n_rows)
+
+
+def _error_of(score: float | None, metric: str) -> float | None:
+    """Return how far a score falls short of a perfect one."""
+    if score is None or metric in LOSSES:
+        return score
+    return max(1 - score, 0.0)
 
 
 def chooser_for(session: Session, method: Method, study: Study) -> Chooser:
@@ -147,24 +164,21 @@ class AutoChooser(Chooser):
     def _svm_is_clearly_better(self, outer: Held, metric: str) -> bool:
         of_the_svm = self._scores.get(Trial(_SVM, outer))
         of_the_additive = self._scores.get(Trial(_ADDITIVE, outer))
-        if of_the_svm is None or of_the_svm.exact.of(metric) is None:
+        if of_the_svm is None or of_the_additive is None:
             return False
-        if of_the_additive is None or of_the_additive.exact.of(metric) is None:
+        scores = (of_the_additive.exact.of(metric), of_the_svm.exact.of(metric))
+        additive_error, svm_error = (_error_of(score, metric) for score in scores)
+        if additive_error is None or svm_error is None:
             return False
-        gain = merit(of_the_svm.exact, metric)[0] - merit(of_the_additive.exact, metric)[0]
-        return gain > self._clear_gain()
+        return additive_error - svm_error > clear_gain(additive_error, self._telling_rows())
 
-    def _clear_gain(self) -> float:
-        """Return about one standard error of the gain, or more in a very large or a very small table.
-
-        It comes from the size of the whole table, so that a fold chooses by the same standard as the delivered model.
-        """
+    def _telling_rows(self) -> float:
+        """Return the table's size, so that a fold chooses by the same standard as the delivered model."""
         sites = self.session.sites()
-        n_rows = float(sites.rows)
-        if sites.outcome.count == 2:  # The rarer class limits what can be told.
-            counts = class_rows(sites) + 1.0
-            n_rows *= 4 * counts.prod() / counts.sum() ** 2
-        return max(_MIN_GAIN, _SD_OF_A_ROWS_GAIN / math.sqrt(n_rows), _MIN_ROWS_GAINED / n_rows)
+        if sites.outcome.count > 2:
+            return sites.rows
+        counts = class_rows(sites) + 1.0  # The rarer of two classes limits what can be told.
+        return sites.rows * 4 * counts.prod() / counts.sum() ** 2
 
     # What the report says of it.
 

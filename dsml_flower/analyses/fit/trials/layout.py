@@ -13,6 +13,7 @@ from dsml_flower.analyses.fit.choosing import InnerFold
 from dsml_flower.study.jobs import ALL_ROWS, Held
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
+from dsml_flower.support.errors import RunError
 
 # Below this many rows, fits are cheap and a score needs every row.
 SMALL_TABLE = 2_500
@@ -35,6 +36,8 @@ def layout_of(session: Session, study: Study) -> Layout:
     split = session.header.split
     # A threshold that is found from a fifth of the events would be too rough.
     is_thorough = session.sites().rows < SMALL_TABLE or study.seeks_threshold
+    if study.validates_by_default or study.holds_trials:
+        _require_rows_in_every_part(session)
     if study.validates_by_default:
         return _by_default(session, study, is_thorough)
     if not split.inner and not split.holdout and not split.by_site:
@@ -48,6 +51,18 @@ def layout_of(session: Session, study: Study) -> Layout:
     chooses_for_all = outer_fits[0] if split.holdout else ALL_ROWS
     trials[chooses_for_all] = trials[ALL_ROWS] = _within(session, study, chooses_for_all, is_thorough)
     return Layout({outer: outer for outer in (ALL_ROWS, *outer_fits)}, trials)
+
+
+def _require_rows_in_every_part(session: Session) -> None:
+    """Raise unless each part can score a trial, whichever site is left out. A census has already seen to that."""
+    if session.counted is not None:
+        return
+    split = session.header.split
+    left_out = list(session.turns or session.active) if split.by_site else []
+    for site in (None, *left_out):
+        n_rows = session.sites(Held(site=site)).rows
+        if any(session.sites(Held((part,), site)).rows == n_rows for part in split.folds):
+            raise RunError(f"The sites have too few rows for {split.part_count} parts.")
 
 
 def _by_default(session: Session, study: Study, is_thorough: bool) -> Layout:
