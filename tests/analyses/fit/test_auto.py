@@ -174,7 +174,7 @@ def test_a_study_announces_cluster_means_only_if_it_tries_the_svm(tmp_path, as_i
 
 
 @slow
-def test_class_weights_leave_the_risks_true(as_if_large):
+def test_class_weights_leave_the_risks_true():
     run = simulate(at_sites(patients(400, intercept=-2.5), 150), label="label", class_weight="balanced")
     new = patients(4_000, seed=1, intercept=-2.5)
     assert run.model.predict_proba(new)[:, 1].mean() == pytest.approx(new.label.mean(), abs=0.04)
