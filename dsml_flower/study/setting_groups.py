@@ -205,7 +205,9 @@ class PredictionSettings:
     threshold: float | str | None = setting(
         None, "X", "Predict the event from this score on; or sensitivity=0.9, or specificity=0.9.", varies=True
     )
-    metric: str | None = setting(None, "NAME", "What chooses among lists of settings, such as auc.", varies=True)
+    metric: str | None = setting(
+        None, "NAME", "What chooses among lists of settings, or auto's models, such as auc.", varies=True
+    )
 
     def _check_prediction(self) -> None:
         given_weights(self.class_weight)
