@@ -15,6 +15,7 @@ DISTRIBUTIONS = {"docx": "python-docx", "sklearn": "scikit-learn"}  # where the 
 ONLY_IN = {
     "consortium": "engines/consortium/",
     "onnx": "models/export/onnx",
+    "privacy": "disclosure/privacy/",
     "simulation": "engines/local/ray.py",
     "torch": "",
 }
