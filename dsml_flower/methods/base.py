@@ -99,6 +99,19 @@ class Method:
     def train(self, sites: Federation) -> Fit:
         raise InputError(f"{type(self).__name__} must define train(self, sites), which returns Fit(predictor).")
 
+    def train_privately(self, sites: Any) -> Fit:
+        """Train under ⟦epsilon⟧, from noisy totals alone. The fit's figure `patients` is their noisy number."""
+        raise InputError(f"{type(self).__name__} must define train_privately(self, sites) to run with ⟦epsilon⟧.")
+
+    def trains_privately(self) -> bool:
+        """Return whether it has a private form. A subclass that changes only `train` does not inherit one."""
+        for cls in type(self).__mro__:
+            if "train_privately" in vars(cls):
+                return cls is not Method
+            if "train" in vars(cls):
+                return False
+        return False
+
     def needs(self) -> Needs:
         """Say what the sites will send, and which studies the method suits."""
         return Needs(takes_weights=self.takes_weights)

@@ -20,6 +20,7 @@ class Needs:
     replies_if_weighted: Replies = ()
     replies_if_masked: Replies = ()
     replies_by_options: Callable[[ColumnOptions], Replies] | None = None  # Those that only some studies ask for.
+    private_replies: Replies = ()  # Those of `train_privately`. A study with ⟦epsilon⟧ asks for none of the others.
 
     # What it can fit.
     families: tuple[str, ...] | None = None  # By name. None stands for those that any classifier suits.
