@@ -186,6 +186,7 @@ class Request(Body, ABC, Generic[Answer]):
     doing: ClassVar[str] = "asking the sites"  # for the progress line
     message_type: ClassVar[str] = QUERY
     reads_table: ClassVar[bool] = True  # if not, its handler gets a `Call` and no rows
+    is_private: ClassVar[bool] = False  # it belongs to a study with differential privacy, and is served in no other
 
     @property
     def answer(self) -> type[Answer]:

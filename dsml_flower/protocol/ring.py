@@ -21,10 +21,12 @@ _EXACT_SPARE_BITS = 24  # for the sign, and for the total to grow into
 def limbs_of(values: np.ndarray) -> np.ndarray:
     """Return a row of limbs for each value. A value that does not fit is a ValueError, and is never wrapped.
 
-    An array of objects holds exact `Fraction`s.
+    An array of objects holds exact `Fraction`s. Any 64-bit integer fits, and is held exactly.
     """
     if values.dtype == object:
         return _limbs_of_fractions(values.ravel())
+    if values.dtype == np.int64:
+        return _limbs_of_integers(values.ravel())
     return _limbs_of_floats(values.astype(np.float64).ravel())
 
 
@@ -36,6 +38,14 @@ def _limbs_of_fractions(values: np.ndarray) -> np.ndarray:
         raise ValueError("a value is too large")
     packed = b"".join(integer.to_bytes(LIMB_BYTES * EXACT_LIMBS, "little", signed=True) for integer in integers)
     return np.frombuffer(packed, "<u4").reshape(-1, EXACT_LIMBS).astype(np.int64)
+
+
+def _limbs_of_integers(values: np.ndarray) -> np.ndarray:
+    """Return each integer as a whole number of 2^-52, without the rounding that a float would bring."""
+    shift = _FRACTION_BITS - _LIMB_BITS  # The integer begins so many bits into the second limb.
+    higher, lowest_bits = np.divmod(values, 2 ** (_LIMB_BITS - shift))
+    fourth, third = np.divmod(higher, 2**_LIMB_BITS)
+    return np.column_stack([np.zeros_like(values), lowest_bits << shift, third, fourth])
 
 
 def _limbs_of_floats(values: np.ndarray) -> np.ndarray:

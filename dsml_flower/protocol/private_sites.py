@@ -1,0 +1,136 @@
+"""The sites as a method sees them in a study with differential privacy: noisy totals, and nothing else."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dsml_flower.disclosure.privacy.accounting import rho_for
+from dsml_flower.disclosure.privacy.contributions import UNITS
+from dsml_flower.disclosure.privacy.noise import Noise
+from dsml_flower.protocol import wire
+from dsml_flower.protocol.masking import require_masked, unmasked_total
+from dsml_flower.protocol.messages import Header, Reply
+from dsml_flower.protocol.noisy_messages import MAX_SHARES, NoisyRequest, NoisySums, NoisyTotal, sensitivities
+from dsml_flower.protocol.roster import SitesFailed, unusable
+from dsml_flower.protocol.shared_trips import Exchange, Trip
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.serialisation.arrays import Arrays, checked
+from dsml_flower.tables.schema import Schema
+
+
+class PrivateSites(ABC):
+    """The rows of all sites, and the study's budget for asking about them."""
+
+    def __init__(self, schema: Schema, epsilon: float, delta: float, n_sites: int) -> None:
+        self.schema = schema
+        self.epsilon = epsilon
+        self.delta = delta
+        self.rho = rho_for(epsilon, delta)
+        self.n_sites = n_sites
+        self.masked = n_sites > 1
+        self._shares_by_request: dict[bytes, float] = {}
+
+    @property
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """The stated range of each column of numbers, to which its values are clipped."""
+        bounds = {feature.name: getattr(feature, "bounds", None) for feature in self.schema.design.features}
+        return {name: stated for name, stated in bounds.items() if stated is not None}
+
+    @property
+    def share_spent(self) -> float:
+        """The part of the study's rho that the requests so far have had."""
+        return math.fsum(self._shares_by_request.values())
+
+    def noise_sd(self, share: float, sensitivity: float = 1.0) -> float:
+        """Return the standard deviation of the noise in each entry of a total that has this share."""
+        of_one_site = Noise.costing(share * self.rho, self.n_sites).scale
+        return of_one_site * math.sqrt(self.n_sites) * sensitivity / UNITS
+
+    def total(self, request: NoisyRequest[NoisyTotal]) -> NoisyTotal:
+        """Make one trip, and return the noisy total. A request that is repeated gets the same one, at no cost."""
+        return self.totals([request])[0]
+
+    def totals(self, requests: Sequence[NoisyRequest[Any]]) -> list[Any]:
+        """Return the total of each request, from one trip."""
+        for request in requests:
+            self._spend(request)
+        totals = []
+        for request, units in zip(requests, self._noisy_units(requests), strict=True):
+            declared = sensitivities(request.answer)
+            totals.append(request.answer(**{name: units[name] * (l2 / UNITS) for name, l2 in declared.items()}))
+        return totals
+
+    @abstractmethod
+    def _noisy_units(self, requests: Sequence[NoisyRequest[Any]]) -> list[Arrays]:
+        """Return each request's noisy totals over all sites, in units."""
+
+    def _digest(self, request: NoisyRequest[Any]) -> bytes:
+        """Return what tells a repeated request from a new one."""
+        return wire.digest_of_request(request, Header(options=self.schema.options))
+
+    def _spend(self, request: NoisyRequest[Any]) -> None:
+        """Count the request's shares. Each site does so for itself; this only stops a faulty method before the trip."""
+        try:
+            request.check_shares(self.rho)
+        except ValueError as error:
+            raise InputError(f"The request {request.wire_name} cannot be sent: {error}.") from None
+        self._shares_by_request[self._digest(request)] = math.fsum(request.shares.values())
+        if self.share_spent > MAX_SHARES:
+            raise InputError(f"The request {request.wire_name} would take the study past its epsilon.")
+
+
+class ConnectedSites(PrivateSites):
+    """The sites of a study's roster, which is `header.peers` even if there is only one."""
+
+    def __init__(self, exchange: Exchange, header: Header, heard: dict[type[Reply], None]) -> None:
+        """`heard` is an ordered set, to which the type of each reply is added for the report of what was disclosed."""
+        assert header.schema is not None
+        epsilon, delta = vars(header.options)["epsilon"], vars(header.options)["delta"]
+        super().__init__(header.schema, epsilon, delta, len(header.peers))
+        self.exchange = exchange
+        self.header = header
+        self.names = [peer.name for peer in header.peers]
+        self._heard = heard
+
+    def _noisy_units(self, requests: Sequence[NoisyRequest[Any]]) -> list[Arrays]:
+        encoded = [wire.encode_requests(dict.fromkeys(self.names, (request, self.header))) for request in requests]
+        contents = {site: wire.bundle([by_site[site] for by_site in encoded]) for site in self.names}
+        reply_bundles = self.exchange(Trip(contents, requests[-1].message_type, requests[-1].doing))
+        self._heard.update(dict.fromkeys(request.answer for request in requests))
+
+        replies_by_site = []
+        causes = {}
+        for site in self.names:
+            try:
+                replies_by_site.append(self._decoded(requests, wire.unbundle(reply_bundles[site])))
+            except ValueError as error:
+                causes[site] = unusable(error)
+        if causes:
+            raise SitesFailed(causes)
+        replies_by_request = zip(*replies_by_site, strict=True)
+        return [self._added(request, replies) for request, replies in zip(requests, replies_by_request, strict=True)]
+
+    def _decoded(self, requests: Sequence[NoisyRequest[Any]], contents: Sequence[wire.Content]) -> list[NoisySums]:
+        """Return one site's reply to each request. Raise ValueError if any does not fit."""
+        if len(contents) != len(requests):
+            raise ValueError("it does not answer each request")
+        replies = []
+        for request, content in zip(requests, contents, strict=True):
+            reply = wire.decode(request.answer, content)
+            shapes = request.shapes_sent(self.schema)
+            if self.masked:
+                require_masked(reply, shapes)
+            else:
+                for name, shape in shapes.items():
+                    checked(vars(reply), name, shape, "i")
+            replies.append(reply)
+        return replies
+
+    def _added(self, request: NoisyRequest[Any], replies: Sequence[NoisySums]) -> dict[str, np.ndarray]:
+        shapes = request.shapes_sent(self.schema)
+        if self.masked:
+            return {name: unmasked_total(replies, name, shape) for name, shape in shapes.items()}
+        return {name: getattr(replies[0], name) for name in shapes}
