@@ -21,7 +21,7 @@ NOT_SENT = (0,)  # the shape of a field that has no share
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """Goes in a field's annotation, beside `Discloses`. Each patient's part of that total is clipped to this L2 norm."""
+    """Goes in a field's annotation, beside `Discloses`. A patient's part of that total is clipped to this L2 norm."""
 
     l2: float
 

@@ -3,17 +3,14 @@
 from functools import cache
 from typing import Any
 
-from dsml_flower.support.errors import InputError
+from dsml_flower.support.errors import import_extra
 
 
 @cache
 def require_opendp() -> None:
     """Import OpenDP, or say how to install it."""
-    try:
-        from opendp.mod import enable_features  # Its prelude would also import scikit-learn, which takes seconds.
-    except ImportError:
-        raise InputError("⟦epsilon⟧ needs OpenDP. Install it with: pip install 'dsml-flower[privacy]'") from None
-    enable_features("contrib")
+    # Its prelude would also import scikit-learn, which takes seconds.
+    import_extra("opendp", "privacy", "⟦epsilon⟧").mod.enable_features("contrib")
 
 
 def discrete_gaussian(scale: float) -> Any:
