@@ -15,6 +15,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.toml import settings_from
 from dsml_flower.support.text import nearest, quoted
 from dsml_flower.tables.class_weights import as_one_text
+from dsml_flower.tables.private.settings import as_bounds_entries
 from dsml_flower.tables.typing.declared_levels import as_entries
 
 if TYPE_CHECKING:
@@ -39,11 +40,13 @@ def checked_value(key: str, value: Any, place: str) -> Any:
 
 
 def _in_its_notation(key: str, value: Any) -> Any:
-    """Return a mapping of levels or of class weights as its flag has it, and any other value as it is."""
+    """Return a mapping of levels, bounds or class weights as its flag has it, and any other value as it is."""
     if not isinstance(value, Mapping):
         return value
     if key == "levels":
         return as_entries(value)
+    if key == "bounds":
+        return as_bounds_entries(value)
     if key.replace("-", "_") == "class_weight":
         return as_one_text(value)
     return value

@@ -29,6 +29,7 @@ from dsml_flower.study.setting_list import OF_THE_STUDY, all_settings, names_in
 from dsml_flower.support.declared_settings import Setting, is_list, values_of
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import nearest, quoted
+from dsml_flower.tables.private.settings import DEFAULT_DELTA, check_privacy_settings
 from dsml_flower.tables.rows.earlier_rows import EarlierRows
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ class Study(
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "label", self._checked_label(self.site_column))
+        check_privacy_settings(self.epsilon, self.delta, self.bounds)
         self._check_family()
         self._check_prediction()
         if self.cv == 2 and self.chooses:
@@ -329,6 +331,8 @@ class Study(
         options = {name: getattr(self, name) for name in names}
         if self.cohort is not None:
             options["cohort"] = self.cohort.for_sites()
+        if self.epsilon is not None:
+            options["delta"] = self.delta or DEFAULT_DELTA
         if self.scaling == "none":
             options["scaling"] = "none"
         if self.baseline == "site":

@@ -196,6 +196,8 @@ class Design:
             return self.slots_of(feature, column)
         if column.levels is not None:
             return np.full(len(column.values), np.nan)
+        if feature.bounds is not None:
+            return np.clip(column.values, *feature.bounds)
         if not feature.constant:
             return column.values
         if feature.mean == 0:  # As in a masked study's draft. Nothing is near 0 by rounding, so no search is needed.

@@ -30,6 +30,7 @@ class Feature:
     constant: bool = False  # in the training rows, but for rounding noise
     codes: tuple[int, ...] = ()  # all the values of a number that had only a few small whole ones
     source: Expression | None = None  # how it is computed, unless it is the column of its name
+    bounds: tuple[FiniteFloat, FiniteFloat] | None = None  # in a private study, to which a number is clipped
     had_gaps: bool = field(default=False, compare=False)  # in the training rows, and of more than a few patients
 
     @property
@@ -69,6 +70,8 @@ class Feature:
     def __post_init__(self) -> None:
         if self.stand_in is not None and self.stand_in not in (self.levels or ()):
             raise ValueError("a feature's stand-in is none of its levels")
+        if self.bounds is not None and (self.levels is not None or self.bounds[0] >= self.bounds[1]):
+            raise ValueError("a feature's bounds are no range of numbers")
 
     @property
     def width(self) -> int:

@@ -15,6 +15,7 @@ from dsml_flower.tables.formula.source import parse_condition
 from dsml_flower.tables.formula.structure import Formulas, Variable
 from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, folded_key, plain_event, tidy
+from dsml_flower.tables.private.settings import Bounds, bounds_by_key, check_privacy_settings, parse_bounds
 from dsml_flower.tables.rows.earlier_rows import EarlierRows
 from dsml_flower.tables.typing.declared_levels import parse_levels
 from dsml_flower.tables.typing.recodes import Recode, parse_recodes
@@ -62,6 +63,9 @@ class ColumnOptions:
     auxiliary: tuple[str, ...] = ()
     class_weight: str | None = None
     scaling: str | None = None
+    epsilon: float | None = None  # It makes the study a private one.
+    delta: float | None = None
+    bounds: tuple[str, ...] = ()  # each as COL=LOW:HIGH, or several of those with commas between them
     columns: tuple[str, ...] = ()  # a saved model's, where it is scored: a file's others are not read
     # No model is fitted. Approvals and model files store this; readers ask the properties below instead.
     describing: bool = False
@@ -75,6 +79,7 @@ class ColumnOptions:
         family_named(self.family)
         self.recodes()
         self._check_levels()
+        self._check_bounds()
         if self.negative and not self.positive:
             raise InputError("⟦negative⟧ lists the controls, so it needs ⟦positive⟧ to list the cases.")
         self._check_label_values()
@@ -123,6 +128,14 @@ class ColumnOptions:
                 raise InputError(
                     f"⟦levels⟧ lists a level of {quoted(column)} twice. If case or a final dot tells two levels "
                     "apart, add ⟦distinct_levels⟧."
+                )
+
+    def _check_bounds(self) -> None:
+        check_privacy_settings(self.epsilon, self.delta, self.bounds)
+        for column in parse_bounds(self.bounds):
+            if self.is_categorical(column):
+                raise InputError(
+                    f"⟦bounds⟧ makes {quoted(column)} a number, so it cannot be ⟦categorical⟧ or have ⟦levels⟧."
                 )
 
     def _check_roles(self) -> None:
@@ -387,6 +400,10 @@ class ColumnOptions:
             if column_key(name) == column_key(column):
                 return levels
         return ()
+
+    def bounds_of(self, column: str) -> Bounds | None:
+        """Return the bounds that a private study states for a column, if any."""
+        return bounds_by_key(self.bounds).get(column_key(column))
 
     def is_categorical(self, column: str) -> bool:
         """Return whether the study declares the column a category, whatever its cells look like."""

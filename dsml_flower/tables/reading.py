@@ -39,6 +39,7 @@ from dsml_flower.tables.patients.grouping import (
 )
 from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.patients.whole_file import blank_text_among_numbers, gaps_in_file, kinds_in_file
+from dsml_flower.tables.private.reading import read_privately
 from dsml_flower.tables.read.label_column import take_labels
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.rows.chosen_rows import ForASite, RowChoice
@@ -61,6 +62,8 @@ def read_table(
     for_a_site: ForASite | None = None,
 ) -> Table:
     """Return a source's typed table, or raise the problems of all its columns as one error."""
+    if options.epsilon is not None and not options.applies_saved_model:
+        return read_privately(source, options, file_format, guard, patient_settings)
     table, problems = inspect_table(
         source,
         options,

@@ -100,6 +100,7 @@ class Origin:
     has_episodes: bool = False  # patients have several rows that follow each other, and ⟦group⟧ does not name them
     withheld_steps: tuple[str, ...] = ()  # those that left out `fewer_than` so many patients, and are counted as 0
     fewer_than: int = 0
+    offered: tuple[str, ...] = ()  # in a private study, the file's columns that a study may name
 
     def patients_at(self, step: str) -> int:
         """Return the number of patients that one step of `LEFT_OUT` left out."""

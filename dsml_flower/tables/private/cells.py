@@ -1,0 +1,224 @@
+"""One column in a private study. What a cell means follows from that cell and the `Rules`, and from no other cell.
+
+Nothing here raises on a value. The work is done once for each distinct value, which changes no result.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+
+from dsml_flower.support.lazy import cached_property
+from dsml_flower.tables.names import SAS_ZERO, folded_key, tidy, without_leading_zeros
+from dsml_flower.tables.read.precision import as_decimals
+from dsml_flower.tables.typing import numbers
+from dsml_flower.tables.typing.columns import spelling
+from dsml_flower.tables.typing.recodes import Recode, recode_key
+
+GAP = -1
+UNLISTED = -2
+Value = str | float  # tidy text, or a number that was stored as one; an empty cell is ""
+
+_UNREADABLE = "\ufffd"  # stands for a cell that is neither text nor a number, such as a list
+_LARGEST_EXACT_INTEGER = 2**53
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+_SAS_ZERO_TOLERANCE = 1e-3  # relative
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """How a column's cells are read. It comes from the settings and the file's header."""
+
+    missing: frozenset[str]  # the spellings of a missing value
+    decimal: str = "."  # the mark by which a number such as 1,234 is read, which could have either
+    is_decimal_stated: bool = False  # A number with the other mark is then unreadable.
+    is_distinct: bool = False  # Case and a final dot tell levels apart.
+    ignores_leading_zeros: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)  # the value label of each code
+
+    def key(self, text: str) -> str:
+        """Return what two spellings must share to be one level."""
+        return text if self.is_distinct else folded_key(text)
+
+    def number(self, text: str) -> float:
+        """Return the number that a text spells, or NaN."""
+        usual = self.decimal if self.is_decimal_stated or "," in text else "."
+        number = numbers.parse(text, usual)
+        if number is None and not self.is_decimal_stated:
+            number = numbers.parse(text, "," if usual == "." else ".")
+        if number is None:
+            return float(_TRUTH_VALUES.get(text.casefold(), math.nan))
+        return number
+
+
+@dataclass(frozen=True)
+class Cells:
+    name: str
+    values: Sequence[Value] | np.ndarray  # an array if all are stored numbers, with NaN for an empty cell
+    index: np.ndarray  # each row's place among the values
+    rules: Rules
+
+    @classmethod
+    def of(cls, name: str, series: pd.Series, rules: Rules) -> "Cells":
+        if _holds_exact_floats(series):
+            index, floats = pd.factorize(series.to_numpy(np.float64, na_value=np.nan), use_na_sentinel=False)
+            return cls(name, floats, index, rules)
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            values = [*map(_value_of, series.cat.categories), ""]
+            return cls(name, values, series.cat.codes.to_numpy(np.int64) % len(values), rules)
+        # pandas would take True for 1, and cut a text at a null character, according to which came first.
+        places: dict[Value, int] = {}
+        index = np.array([places.setdefault(_value_of(cell), len(places)) for cell in series.tolist()], np.int64)
+        return cls(name, list(places), index, rules)
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [_text_of(value) for value in self.values]
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        """The number that each value is, or NaN."""
+        if isinstance(self.values, np.ndarray):
+            return _as_written(self.values)
+        code_of = {label: code for code, label in self.rules.labels.items()}
+        read = [self._number_of(value, code_of) for value in self.values]
+        return _as_written(np.array(read, np.float64))
+
+    def _number_of(self, value: Value, code_of: Mapping[str, str]) -> float:
+        if not isinstance(value, str):
+            return value
+        number = self.rules.number(value)
+        if math.isnan(number) and value in code_of:
+            return _number_in_a_setting(code_of[value])
+        return number
+
+    @cached_property
+    def _is_blank(self) -> np.ndarray:
+        """Flag the values that are empty, or that a setting declares missing."""
+        missing = self.rules.missing
+        words = [*missing, *(code for code, label in self.rules.labels.items() if label in missing)]
+        is_code = np.isin(self._numbers, _as_written(np.array([_number_in_a_setting(word) for word in words])))
+        if isinstance(self.values, np.ndarray):
+            return is_code | np.isnan(self.values)
+        blanks = {"", *words}
+        return is_code | np.array([value in blanks for value in self.values], bool)
+
+    def blank(self) -> np.ndarray:
+        """Flag the rows whose cell is empty, or declared missing."""
+        return self._is_blank[self.index]
+
+    def numbers(self) -> np.ndarray:
+        """Return each row's number, or NaN if its cell is missing, infinite or no number."""
+        return np.where(self._is_blank | np.isinf(self._numbers), np.nan, self._numbers)[self.index]
+
+    def open_to_either_mark(self) -> np.ndarray:
+        """Flag the rows with a number such as 1,234, whose comma may be a decimal mark or may group thousands."""
+        if self.rules.is_decimal_stated or isinstance(self.values, np.ndarray):
+            return np.zeros(len(self.index), bool)
+        return np.array([_is_open_to_either_mark(value) for value in self.values], bool)[self.index]
+
+    def places_among(self, levels: Sequence[str]) -> np.ndarray:
+        """Return the place of each row's cell among these levels, or `GAP` or `UNLISTED`. The closest spelling wins."""
+        by_spelling: dict[tuple[int, str], int] = {}
+        for place, level in enumerate(levels):
+            for key in self._keys(level):
+                by_spelling.setdefault(key, place)
+        places = [self._place_of(position, by_spelling) for position in range(len(self.values))]
+        return np.where(self._is_blank, GAP, np.array(places, np.int32))[self.index]
+
+    def _place_of(self, position: int, by_spelling: Mapping[tuple[int, str], int]) -> int:
+        text = self._texts[position]
+        spellings = [self.rules.labels[text], text] if text in self.rules.labels else [text]
+        if "," in text and numbers.is_number(text):  # With decimal commas, 1,0 is the level 1.
+            spellings.append(_text_of(float(self._numbers[position])))
+        keys = (key for name in spellings for key in self._keys(name))
+        return next((by_spelling[key] for key in keys if key in by_spelling), UNLISTED)
+
+    def _keys(self, text: str) -> list[tuple[int, str]]:
+        """Return the forms in which a cell can equal a level, each with its rank, from the strictest on."""
+        key = self.rules.key(text)
+        forms = [text, key, _TRUTH_VALUES.get(key, key)]
+        if self.rules.ignores_leading_zeros:
+            forms.append(without_leading_zeros(text))
+        return list(enumerate(forms))
+
+    def names(self) -> tuple[list[str], np.ndarray]:
+        """Return the cells' spellings, and each row's place among them or `GAP`. A spelling may come twice."""
+        names = [self.rules.labels.get(text, text) for text in self._texts]
+        return names, np.where(self.blank(), GAP, self.index)
+
+    def recoded(self, recodes: Sequence[Recode], rows_of: Callable[[str], np.ndarray | bool]) -> "Cells":
+        """Return the cells after recodes, which all apply at once. `rows_of` flags a site's rows."""
+        if not recodes:
+            return self
+        key = str if self.rules.is_distinct else recode_key
+        keys = np.array([key(text) for text in self._texts], object)
+        keys_of_labels = np.array([key(self.rules.labels.get(text, text)) for text in self._texts], object)
+        values = [_value_of(value) for value in self.values]
+        index = self.index.copy()
+        for recode in sorted(recodes, key=lambda recode: recode.site is not None):  # A site's own has the last word.
+            is_match = ((keys == key(recode.old)) | (keys_of_labels == key(recode.old)))[self.index]
+            if recode.site is not None:
+                is_match &= rows_of(recode.site)
+            index[is_match] = len(values)
+            values.append(_new_value(recode.new))
+        return replace(self, values=values, index=index)
+
+
+def _holds_exact_floats(series: pd.Series) -> bool:
+    """Return whether a column is stored as numbers that floats can hold. Either way, each cell is read the same."""
+    if series.dtype.kind == "f":
+        return True
+    if series.dtype.kind not in "iu":
+        return False
+    return not (np.abs(series.to_numpy(np.float64, na_value=0.0)) >= _LARGEST_EXACT_INTEGER).any()
+
+
+def _value_of(cell: object) -> Value:
+    if isinstance(cell, str):
+        return tidy(cell)
+    if isinstance(cell, bool | np.bool_):
+        return "TRUE" if cell else "FALSE"
+    if cell is None or cell is pd.NA or cell is pd.NaT:
+        return ""
+    try:
+        if isinstance(cell, int | np.integer) and abs(int(cell)) >= _LARGEST_EXACT_INTEGER:
+            return str(cell)  # It may be a patient's number, of which every digit counts.
+        if isinstance(cell, int | float | np.integer | np.floating | Decimal):
+            number = float(cell)
+            return "" if math.isnan(number) else number
+        return spelling(cell)
+    except (ValueError, TypeError, ArithmeticError):
+        return _UNREADABLE
+
+
+def _text_of(value: Value) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if math.isnan(value) else spelling(float(value))
+
+
+def _as_written(values: np.ndarray) -> np.ndarray:
+    """Undo what 32-bit storage does to a short decimal, and what a SAS transport file does to 0."""
+    is_sas_zero = np.abs(values - SAS_ZERO) < _SAS_ZERO_TOLERANCE * SAS_ZERO
+    return as_decimals(np.where(is_sas_zero, 0.0, values) + 0.0)  # Adding 0.0 turns -0.0 into 0.0.
+
+
+def _number_in_a_setting(text: str) -> float:
+    number = numbers.parse(text, "," if "," in text else ".")
+    return math.nan if number is None else number
+
+
+def _new_value(text: str) -> Value:
+    """Return a recode's new value. A number is stored as one, so that the file's decimal mark does not apply to it."""
+    number = numbers.parse(text, ".")
+    return number if number is not None and "." in text else text
+
+
+def _is_open_to_either_mark(value: Value) -> bool:
+    if not isinstance(value, str) or "," not in value.rstrip(","):
+        return False
+    return None not in (numbers.parse(value, "."), numbers.parse(value, ","))

@@ -1,0 +1,92 @@
+"""A source's columns by name, each read under the study's settings when it is first asked for."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import listed, nearest, quoted
+from dsml_flower.tables.file_format import FileFormat
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
+from dsml_flower.tables.names import column_key, site_among
+from dsml_flower.tables.options import ColumnOptions, Guard
+from dsml_flower.tables.private.cells import Cells, Rules
+from dsml_flower.tables.private.source import read_source
+from dsml_flower.tables.typing.recodes import parse_recodes
+
+_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+")  # As pandas, Arrow and R write it.
+
+
+class Columns:
+    """The named columns of a source. Its errors depend on the header and the settings alone."""
+
+    def __init__(self, source: Any, options: ColumnOptions, file_format: FileFormat, guard: Guard | None) -> None:
+        self.source = read_source(source, options, file_format, guard)
+        self.n_rows = len(self.source.cells[0]) if self.source.cells else 0
+        self._options = options
+        self._stated_decimal = file_format.decimal
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.source.names):
+            if not _UNNAMED.fullmatch(name):
+                self._places.setdefault(column_key(name), []).append(place)
+        self.names = [self.source.names[places[0]] for places in self._places.values()]
+        self._read: dict[str, Cells] = {}
+
+    def has(self, name: str) -> bool:
+        return column_key(name) in self._places
+
+    def require(self, name: str, setting: str) -> str:
+        """Return the header's spelling of a column that a setting names. Refuse one that is absent, or there twice."""
+        if not self.has(name):
+            raise InputError(
+                f"there is no column {quoted(name)}. Correct {setting}.",
+                f"The columns are {listed(self.names)} ({self.source.form}).{nearest(name, self.names)}",
+            )
+        first, *others = self._places[column_key(name)]
+        if others:
+            raise InputError(f"the header names {quoted(name)} twice. Rename one, or leave both out with ⟦drop⟧.")
+        return self.source.names[first]
+
+    def __getitem__(self, name: str) -> Cells:
+        """Return a column after the site's recodes, and then the study's."""
+        if column_key(name) not in self._read:
+            cells = self._cells(name, self._options.missing_in(name))
+            for entries in (self._options.site_recode, self._options.recode):
+                cells = self._recoded(cells, entries)
+            self._read[column_key(name)] = cells
+        return self._read[column_key(name)]
+
+    def without_the_study(self, name: str) -> Cells:
+        """Return a column as the site's own settings read it. A study's could merge or divide its patients."""
+        own = ColumnOptions(group=name, site_missing=self._options.site_missing)
+        cells = self._cells(name, own.missing_in(name) | USUAL_MISSING, own)
+        return self._recoded(cells, self._options.site_recode)
+
+    def _cells(self, name: str, missing: frozenset[str], options: ColumnOptions | None = None) -> Cells:
+        options = options or self._options
+        place = self._places[column_key(name)][0]
+        name = self.source.names[place]
+        rules = Rules(
+            missing=missing,
+            decimal=self._stated_decimal or self.source.decimal,
+            is_decimal_stated=self._stated_decimal is not None,
+            is_distinct=options.lists("distinct_levels", name),
+            ignores_leading_zeros=options.lists("merge_levels", name),
+            labels=self.source.labels.get(name, {}),
+        )
+        return Cells.of(name, self.source.cells[place], rules)
+
+    def _recoded(self, cells: Cells, entries: tuple[str, ...]) -> Cells:
+        recodes = [recode for recode in parse_recodes(entries) if column_key(recode.column) == column_key(cells.name)]
+        return cells.recoded(recodes, lambda site: self._rows_of_site(site, cells))
+
+    def _rows_of_site(self, site: str, recoding: Cells) -> np.ndarray | bool:
+        """Flag a site's rows. A single True or False stands for the whole table."""
+        if self._options.site is not None and site_among(site, [self._options.site]):
+            return True
+        column = self._options.site_column
+        if column is None or not self.has(column):
+            return False
+        sites = recoding if column_key(column) == column_key(recoding.name) else self[column]
+        return sites.places_among([site]) == 0

@@ -1,0 +1,50 @@
+"""Which rows are one patient's, in a private study. The column is chosen by the settings and the header alone."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from dsml_flower.tables.names import folded_key
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.patients.settings import PatientSettings
+from dsml_flower.tables.private.cells import GAP, Cells
+
+_PATIENT = "patient|patienten|participant|u?subj|subject|proband"
+_PERSON = f"{_PATIENT}|pat|pt|person|child|individual|respondent|member|customer|animal|donor|nhs"
+_NUMBER = "id|no|nr|nbr|num|number|nummer|key|ref|uid|uuid|identifier"
+# From the plainest on. A name such as hospital_id or study_id is none of these, since many patients may share its value.
+_IDENTIFIER_NAMES = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"(?:{_PERSON})[\W_]?(?:{_NUMBER})\.?|(?:{_PATIENT})[\W_]?(?:code|name)|mrn|ssn|pseudonym",
+        rf".*[\W_](?:(?:{_PERSON})[\W_]?(?:id|uid|uuid|identifier)|mrn|ssn|pseudonym)",
+        rf"{_PATIENT}|pid|seqn",
+        r"id|uid|uuid|identifier|(?:record|case|user)[\W_]?(?:id|no|nr|number)",
+    )
+]
+
+
+def marked_as_identifier(names: Sequence[str]) -> str | None:
+    """Return the column whose name most plainly says that it names the patient, if there is one."""
+    return next((name for pattern in _IDENTIFIER_NAMES for name in names if pattern.fullmatch(name)), None)
+
+
+def patient_column(names: Sequence[str], options: ColumnOptions, settings: PatientSettings) -> str | None:
+    """Return the column that names the patient. The owner's word comes first, then the study's, and then a name."""
+    if settings.name is not None:
+        return settings.name
+    if options.group is not None:
+        return options.group
+    return None if settings.column is False else marked_as_identifier(names)
+
+
+def number_patients(cells: Cells) -> np.ndarray:
+    """Return a number for each row's patient. A row without an identifier is a patient alone."""
+    names, places = cells.names()
+    number_of_name, _ = pd.factorize(np.array([folded_key(name).encode(errors="replace") for name in names], object))
+    is_named = places != GAP
+    numbers = len(names) + np.arange(len(places))
+    numbers[is_named] = number_of_name[places[is_named]]
+    return pd.factorize(numbers)[0]
