@@ -14,7 +14,7 @@ from dsml_flower.tables.private.cells import GAP, Cells
 _PATIENT = "patient|patienten|participant|u?subj|subject|proband"
 _PERSON = f"{_PATIENT}|pat|pt|person|child|individual|respondent|member|customer|animal|donor|nhs"
 _NUMBER = "id|no|nr|nbr|num|number|nummer|key|ref|uid|uuid|identifier"
-# From the plainest on. A name such as hospital_id or study_id is none of these, since many patients may share its value.
+# From the plainest on. A name such as hospital_id or study_id is none of these, since patients may share its value.
 _IDENTIFIER_NAMES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (

@@ -54,7 +54,7 @@ def check_privacy_settings(epsilon: float | None, delta: float | None, bounds: t
         return
     if not MIN_EPSILON <= epsilon <= MAX_EPSILON:
         raise InputError(
-            f"⟦epsilon⟧ takes a number from {MIN_EPSILON:g} to {MAX_EPSILON:g}, such as 1. A smaller one adds more noise."
+            f"⟦epsilon⟧ takes a number from {MIN_EPSILON:g} to {MAX_EPSILON:g}, such as 1. Less adds more noise."
         )
     if delta is not None and not MIN_DELTA <= delta <= MAX_DELTA:
         raise InputError(
