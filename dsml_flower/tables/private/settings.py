@@ -85,7 +85,7 @@ def bounds_by_key(entries: tuple[str, ...]) -> dict[str, Bounds]:
 
 def _parse(entry: str) -> list[tuple[str, Bounds]]:
     """Return the columns and the bounds of one entry, which may list several."""
-    pairs = []
+    pairs: list[tuple[str, Bounds]] = []
     position = 0
     while position < len(entry) or not pairs:
         pair = _PAIR.match(entry, position)
