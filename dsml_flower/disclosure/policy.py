@@ -26,6 +26,9 @@ class Policy:
     min_sites_in_total: above 1, a sum leaves only masked among so many sites. From 3, the rules on small numbers
         judge the total over the sites, and not the site's own part of it.
     mask_with: the fingerprints of the keys that it will mask with. Without any, it takes the coordinator's word.
+    max_epsilon: the most that all the private studies of a table may spend together, over its life.
+    max_delta: the delta at which that sum is stated.
+    require_noise: whether to refuse every study that is not differentially private.
     """
 
     allow_rows: bool = False
@@ -36,6 +39,9 @@ class Policy:
     max_leverage: float = 0.9
     min_sites_in_total: int = 1
     mask_with: Sequence[str] = ()
+    max_epsilon: float = math.inf
+    max_delta: float = 1e-6
+    require_noise: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.allow_rows, bool):
@@ -52,6 +58,16 @@ class Policy:
             raise InputError("max-hessian-columns-per-row must be a number of 0 or more.")
         if not (isinstance(self.max_leverage, Real) and 0 < self.max_leverage <= 1):
             raise InputError("max-leverage must be a number above 0 and at most 1.")
+        if isinstance(self.max_epsilon, bool) or not (isinstance(self.max_epsilon, Real) and self.max_epsilon > 0):
+            raise InputError("max-epsilon must be a number above 0.")
+        if not (isinstance(self.max_delta, Real) and 0 < self.max_delta < 1):
+            raise InputError("max-delta must be a number above 0 and below 1, such as 1e-6.")
+        if not isinstance(self.require_noise, bool):
+            raise InputError("require-noise must be true or false.")
+
+    @property
+    def has_budget(self) -> bool:
+        return math.isfinite(self.max_epsilon)
 
     @property
     def on_totals(self) -> bool:

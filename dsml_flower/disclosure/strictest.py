@@ -10,7 +10,10 @@ Limits = dict[str, int | float]
 
 # A setting's name says which way is stricter.
 _FLOORS = [setting.name for setting in fields(Policy) if setting.name.startswith("min_")]
-_CEILINGS = [setting.name for setting in fields(Policy) if setting.name.startswith("max_")]
+_OF_THE_BUDGET = ("max_epsilon", "max_delta")  # Each site keeps its own, and no total is judged by them.
+_CEILINGS = [
+    setting.name for setting in fields(Policy) if setting.name.startswith("max_") and setting.name not in _OF_THE_BUDGET
+]
 
 
 def limits_of(policy: Policy) -> Limits:

@@ -33,6 +33,19 @@ _MAX_LINES_LISTED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
+class Charge:
+    """What a private study has cost. The lines of its noisy replies have enough to rebuild the ledger from."""
+
+    study: str  # its ID in the ledger
+    table: str
+    marks: tuple[str, ...]  # by which the ledger knows that table
+    rho: float
+    epsilon: float
+    delta: float
+    replies: int  # so far
+
+
+@dataclass(frozen=True, kw_only=True)
 class Line:
     """One line of the log: a message that the site sent, or refused or failed to send."""
 
@@ -64,6 +77,7 @@ class Line:
     table: str | None = None
     approval: str | None = None
     yes_to_near: str | None = None  # who allowed the study though it is a few patients from another, and when
+    budget: Charge | None = None
     data_digest: str | None = None
     copy: str | None = None  # the path of the site's readable copy of the reply
     previous: str | None = None  # the seal of the line before, or a digest of all that came before the first seal

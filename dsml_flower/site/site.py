@@ -21,6 +21,7 @@ from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.protocol.messages import Header
 from dsml_flower.site import workspace
 from dsml_flower.site.cohorts.memory import Memory, memory_in
+from dsml_flower.site.ledger.sources import ONLY_TABLE, Source
 from dsml_flower.site.witness import Witness
 from dsml_flower.site.workspace import Remember, Value
 from dsml_flower.support.lazy import cached_property
@@ -60,6 +61,7 @@ class Site:
     load: Callable[[Reading], Loaded]
     # Given a study's options and a table's name, it returns those options with the site's own added.
     options_for: Callable[[ColumnOptions, str | None], ColumnOptions] = lambda study, table: study
+    source: Callable[[str | None], Source] = lambda table: ONLY_TABLE  # a table, as the privacy ledger knows it
     policy: Policy
     out: Path | None = None  # for its models and its audit log
     memory: Memory | None = None  # of the sets of patients that it has answered for
@@ -96,6 +98,7 @@ def simulated_site(name: str, table: Callable[[], Table], policy: Policy, audit:
     return Site(
         name=name,
         load=lambda reading: Loaded(table(), name),
+        source=lambda _: ONLY_TABLE if out is None else ONLY_TABLE._replace(export=table().digest()),
         policy=policy,
         out=out,
         memory=memory_in(out, policy),

@@ -17,6 +17,7 @@ from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.site.cohorts.memory import memory_in
 from dsml_flower.site.cohorts.recall import settings_at_site
+from dsml_flower.site.ledger.sources import Source, source_among
 from dsml_flower.site.site import CACHE_NAME, Loaded, Reading, Site
 from dsml_flower.support.cores import available_cores
 from dsml_flower.support.errors import InputError
@@ -100,6 +101,12 @@ class SiteFile:
             cause = f"it has no table {quoted(name)}" if name else "it has several tables"
             raise InputError(f"{cause}. Name one with ⟦table⟧.", f"Its tables are {listed(tables)}.")
         return tables[name or DEFAULT_TABLE]
+
+    def source(self, table: str | None) -> Source:
+        """Return a table as the privacy ledger knows it."""
+        data = self.table_named(table)
+        name = next(name for name, other in self.all_tables.items() if other is data)
+        return source_among(name, {name: other.file for name, other in self.all_tables.items()}, data)
 
     def patient_settings(self, table: str | None, *, read_only: bool = False) -> PatientSettings:
         """Return how that table's patients are known, and where the site remembers them."""
@@ -238,6 +245,7 @@ def site_from(path: Path, in_consortium: bool) -> Site:
         name=site.name,
         load=partial(site.load, cache=cache),
         options_for=lambda study, table: site.table_named(table).options_for(study),
+        source=site.source,
         policy=site.policy,
         settings=digest_of(path),
         out=Path(site.out),

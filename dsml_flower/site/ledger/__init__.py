@@ -1,0 +1,1 @@
+"""A site's lasting privacy budget: what its private studies have spent, and the noisy replies that they were given."""
