@@ -43,6 +43,9 @@ class Charge:
     epsilon: float
     delta: float
     replies: int  # so far
+    ledger_rho: float  # of all the site's studies up to this one, some of which may be in an earlier log
+    approval: str = ""  # in a consortium, the request whose yes paid for it
+    yes: str = ""  # when that yes was given, and the study's name in a plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +81,7 @@ class Line:
     approval: str | None = None
     yes_to_near: str | None = None  # who allowed the study though it is a few patients from another, and when
     budget: Charge | None = None
+    noise_rho: float | None = None  # the part of that study's rho that this message's noisy totals cost
     data_digest: str | None = None
     copy: str | None = None  # the path of the site's readable copy of the reply
     previous: str | None = None  # the seal of the line before, or a digest of all that came before the first seal

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,6 +78,7 @@ class Site:
     # In a simulation that compares methods, the user holds all the data. The policy binds the fits, not the scoring.
     lends_held_back: bool = False
     average_only: bool = False  # Flower's privacy mods protect its SGD coefficients, so no other method may be run
+    ledgers: dict[int, Any] = field(default_factory=dict, repr=False)  # by run, if it is simulated and has no folder
     witness: Witness = field(default_factory=Witness)  # by which a dry run watches the gate
 
     @property

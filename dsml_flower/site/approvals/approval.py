@@ -99,6 +99,16 @@ class Approval:
     def is_near(self) -> bool:
         return any(study.near is not None for study in self.studies())
 
+    @property
+    def is_private(self) -> bool:
+        """Whether it is one study that adds noise."""
+        return "epsilon" in self.scope.rows
+
+    @property
+    def mark_of_yes(self) -> str:
+        """What tells the latest yes to this study from any other. Each pays for one private run."""
+        return f"{self.latest.time} {self.name}".strip()
+
     def yes_to_near(self, cohorts: Sequence[str]) -> str:
         """Return the audit log's sentence on a yes to a near study. `cohorts` name the earlier studies."""
         earlier = " and ".join(f"cohort {cohort}" for cohort in cohorts) or "an earlier study at another site"
@@ -116,7 +126,7 @@ class Approval:
             return request.near is None and self._is_planned_as(request)
         if not self.scope.covers(request.scope):
             return False
-        if (self.once or self.is_near) and not self.is_same_study(request):
+        if (self.once or self.is_near or self.is_private) and not self.is_same_study(request):
             return False
         if request.near is None:
             return True

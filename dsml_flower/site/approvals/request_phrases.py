@@ -45,6 +45,9 @@ _SETTINGS = {
     "complete_cases": "only rows with no missing value",
     "impute": "missing values imputed {} times at this site, from models of all sites (no imputed value leaves)",
     "auxiliary": "{} used to impute",
+    "epsilon": "noise for epsilon {}",
+    "delta": "delta {}",
+    "bounds": "values clipped to {}",
     "class_weight": "rare outcomes weighted up",
 }
 AFTER_A_NEAR_STUDY = (
@@ -99,7 +102,9 @@ def settings_in_words(settings: dict[str, Any]) -> Iterator[str]:
         elif name == "class_weight" and value != BALANCED:
             yield f"the outcomes weighted as {quoted_in_full(as_texts(value))}"
         elif name not in OUTCOME_SETTINGS:
-            values = str(value) if name == "impute" else quoted_in_full(as_texts(value))
+            values = quoted_in_full(as_texts(value))
+            if name in ("impute", "epsilon", "delta"):
+                values = str(value)
             yield _SETTINGS[name].format(values) if name in _SETTINGS else f"{quoted(name)} set to {values}"
 
 
@@ -126,7 +131,9 @@ def what_a_yes_covers(request: Approval) -> str:
     until = until_when(request)
     if request.once:
         return f"One run of this very study, {until}"
-    if request.is_near or request.name:
+    if request.is_private and not request.automatic:
+        return f"One run of this very study, and repeats from its stored replies, which cost nothing, {until}"
+    if request.is_near or request.name or request.is_private:
         return f"This study, {until}"
     what = "table" if "describing" in request.scope.rows else "model"
     covered = f"Any {what} with this purpose, outcome, rows and sites, on these columns or fewer"

@@ -18,6 +18,7 @@ from dsml_flower.protocol.masking import SiteKey
 from dsml_flower.protocol.messages import Peer
 from dsml_flower.protocol.offers import MAX_STORED_NAMED, Offer, RosterLine, StoredStudy, digest_of_roster
 from dsml_flower.site import workspace
+from dsml_flower.site.approvals.study_folder import grant_for
 from dsml_flower.site.audit import Charge
 from dsml_flower.site.keys import secret_in
 from dsml_flower.site.ledger.records import Entry, Kept, entries_of, rho_of
@@ -66,7 +67,10 @@ def account_of(call: Call) -> "Account":
     if site.out is not None:
         store = LedgerFile(site.out)
     elif site.simulated:
-        store = workspace.remember(call.run, site.name, "ledger", LedgerInMemory)
+        # An error empties the workspace, and Ray makes the site anew for each message. So both hold the ledger.
+        store = workspace.remember(
+            call.run, site.name, "ledger", lambda: site.ledgers.setdefault(call.run, LedgerInMemory())
+        )
     else:
         raise LedgerRefusal(_NO_FOLDER)
     source = site.source(call.header.proposal.table)
@@ -97,7 +101,7 @@ class Account:
         kept = [entry.kept for entry in reversed(entries) if entry.kept is not None]
         alike = [study for study in kept if (study.settings, study.export) == (terms.settings, self.export)]
         stored = tuple(StoredStudy(study.roster, study.nonce) for study in alike[:MAX_STORED_NAMED])
-        refusal = WITHIN_BUDGET.judge(self._cost(terms, entries), self.call.site.policy)
+        refusal = self._refusal_of_a_new_study(terms, entries)
         return Offer(self._new_nonce(terms), stored, "" if refusal is None else refusal.text)
 
     def draw(
@@ -151,7 +155,10 @@ class Account:
         if [line.nonce for line in roster if line.name == self.call.site.name] != [nonce]:
             raise LedgerRefusal("it has stored no study among these sites with these settings. Run the study again.")
         entries = list(ledger.entries.values())
-        WITHIN_BUDGET.require(self._cost(terms, entries), self.call.site.policy)
+        refusal = self._refusal_of_a_new_study(terms, entries)
+        if refusal is not None:
+            raise refusal
+        approval, yes = self._yes()
         marks = marks_to_charge(self.source, (frozenset(earlier.charge.marks) for earlier in entries))
         charge = Charge(
             study=study,
@@ -161,13 +168,35 @@ class Account:
             epsilon=terms.epsilon,
             delta=terms.delta,
             replies=0,
+            ledger_rho=rho_of(entries) + terms.rho,
+            approval=approval,
+            yes=yes,
         )
         now = datetime.now(UTC).isoformat(timespec="seconds")
         entry = Entry(charge=charge, time=now, purpose=self.call.header.proposal.purpose)
         return entry, Kept(settings=terms.settings, export=self.export, roster=roster_digest, nonce=nonce)
 
-    def _cost(self, terms: Terms, entries: Sequence[Entry]) -> Cost:
-        return Cost(rho_of(entries_of(self.source, entries)), terms.rho, terms.delta)
+    def _refusal_of_a_new_study(self, terms: Terms, entries: Sequence[Entry]) -> Refusal | None:
+        """Refuse a study that the budget does not allow, or whose yes has paid for one already."""
+        cost = Cost(rho_of(entries_of(self.source, entries)), terms.rho, terms.delta)
+        refusal = WITHIN_BUDGET.judge(cost, self.call.site.policy)
+        if refusal is not None:
+            return refusal
+        approval, yes = self._yes()
+        if yes and any((entry.charge.approval, entry.charge.yes) == (approval, yes) for entry in entries):
+            return LedgerRefusal(
+                "its operator's yes has paid for one run, which cannot be repeated from stored replies, as after a "
+                f"new export at any site. To pay for another, its operator runs: dsml-flower site approve FOLDER "
+                f"{approval}"
+            )
+        return None
+
+    def _yes(self) -> tuple[str, str]:
+        """Return the approval that the run is under, and what tells its yes from any other that a person has given."""
+        if not self.call.site.needs_approval:
+            return "", ""
+        approval = grant_for(self.call).approval
+        return approval.id, "" if approval.automatic else approval.mark_of_yes
 
     def _new_nonce(self, terms: Terms) -> str:
         return self.key.nonce(f"private study {self.call.run} {terms.settings}")[:_DIGITS]

@@ -33,10 +33,10 @@ class Entry:
 
 
 def entries_of(source: Source, entries: Sequence[Entry]) -> list[Entry]:
-    """Return the studies that count against a table."""
+    """Return the studies that count against a table. An entry without marks counts against them all."""
     groups = {frozenset(entry.charge.marks) for entry in entries}
     marks = linked(marks_to_charge(source, groups), groups)
-    return [entry for entry in entries if marks.intersection(entry.charge.marks)]
+    return [entry for entry in entries if marks.intersection(entry.charge.marks) or not entry.charge.marks]
 
 
 def rho_of(entries: Sequence[Entry]) -> float:

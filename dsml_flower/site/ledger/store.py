@@ -96,6 +96,12 @@ class Ledger:
         if entry.kept is None:
             self._database.execute("DELETE FROM replies WHERE study = ?", [study])
 
+    def check_replies(self) -> None:
+        """Raise unless every stored reply can be read."""
+        for study, entry in self.entries.items():
+            for request in entry.kept.requests if entry.kept else ():
+                self.reply(study, request)
+
     def put_reply(self, study: str, request: str, archive: bytes) -> None:
         self._database.execute("INSERT INTO replies VALUES (?, ?, ?)", [study, request, archive])
 
