@@ -58,6 +58,9 @@ class Policy:
             raise InputError("max-hessian-columns-per-row must be a number of 0 or more.")
         if not (isinstance(self.max_leverage, Real) and 0 < self.max_leverage <= 1):
             raise InputError("max-leverage must be a number above 0 and at most 1.")
+        self._check_budget()
+
+    def _check_budget(self) -> None:
         if isinstance(self.max_epsilon, bool) or not (isinstance(self.max_epsilon, Real) and self.max_epsilon > 0):
             raise InputError("max-epsilon must be a number above 0.")
         if not (isinstance(self.max_delta, Real) and 0 < self.max_delta < 1):

@@ -18,7 +18,7 @@ from dsml_flower.support.text import quoted
 
 
 def note_budgets(study: Study, sources: Sequence[Source], names: Iterable[str], findings: CheckFindings) -> None:
-    """Add what each site has spent or what this study would cost it, and whatever in its ledger would stop the study."""
+    """Add what each site has spent or what this study would cost it, and whatever in its ledger would stop it."""
     options = study.column_options()
     price = None
     if options.epsilon is not None and options.delta is not None:

@@ -9,4 +9,5 @@ def learnt_despite_noise(scope: Scope) -> str:
     learnt = "The coordinator learns the names of its columns, its limits, and whether its budget allows the study."
     if len(scope.fellows) == 1:
         return f"{learnt} Every figure leaves with noise, even its size."
-    return f"{learnt} Every figure, even its size, leaves only in a noisy total over {counted(len(scope.fellows), 'site')}."
+    sites = counted(len(scope.fellows), "site")
+    return f"{learnt} Every figure, even its size, leaves only in a noisy total over {sites}."

@@ -1,7 +1,7 @@
 """A table's account: a private study is charged to it whole, and each noisy reply is stored before it leaves.
 
-The charge comes with a study's first reply, so that no study runs out half-way. Nothing is ever given back: a study that
-stops can be run again, and then goes on from its stored replies at no cost.
+The charge comes with a study's first reply, so that no study runs out half-way. Nothing is ever given back: a study
+that stops can be run again, and then goes on from its stored replies at no cost.
 """
 
 import hashlib
@@ -112,7 +112,7 @@ class Account:
         rho: float,
         compute: Callable[[], Arrays],
     ) -> Drawn:
-        """Return the stored reply to a request. If there is none, pay `rho` for what `compute` gives, and store that."""
+        """Return the stored reply to a request. If there is none, pay `rho` for what `compute` gives, and store it."""
         lines = [RosterLine(peer.name, peer.key, peer.nonce) for peer in roster]
         digest = _digest(request.hex() if isinstance(request, bytes) else request)
         with self._opened() as ledger:

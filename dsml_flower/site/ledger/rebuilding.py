@@ -1,4 +1,4 @@
-"""Making a new ledger from the audit log and whatever can be read of the old one, so that it shows no less than left."""
+"""Making a new ledger from the audit log and what can be read of the old one. It shows no less than has left."""
 
 import math
 from contextlib import closing

@@ -48,7 +48,7 @@ def _marks_of(name: str, files: Mapping[str, str]) -> Marks:
 
 
 def _export_of(file: str, settings: object) -> str | None:
-    """Return the mark of an export. It is not of the file's bytes or size, or it would tell that a patient was added."""
+    """Return the mark of an export. A mark of the file's bytes or size would tell that a patient was added."""
     try:
         modified = os.stat(file).st_mtime_ns
     except OSError:  # The reader names the cause.

@@ -1,7 +1,7 @@
 """The ledger's file: SQLite, for the site's own account alone, and on the disk before a transaction ends.
 
-It has an entry for each private study, and the noisy replies of the latest ones as they were before masking. It holds no
-exact figure. SQLite has no checksums, so each record is compressed for the sake of zlib's.
+It has an entry for each private study, and the noisy replies of the latest ones as they were before masking. It
+holds no exact figure. SQLite has no checksums, so each record is compressed for the sake of zlib's.
 """
 
 import io
@@ -37,7 +37,7 @@ CREATE TABLE head (record BLOB NOT NULL);
 CREATE TABLE studies (id TEXT PRIMARY KEY, record BLOB NOT NULL);
 CREATE TABLE replies (study TEXT NOT NULL, request TEXT NOT NULL, arrays BLOB NOT NULL, PRIMARY KEY (study, request));
 """
-# EXTRA is FULL, and also syncs the folder, without which a power cut could bring back the last journal and undo a charge.
+# EXTRA is FULL with a sync of the folder. Without that, a power cut could bring back a journal and undo a charge.
 _SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
 _PRIMARY_CODE = 0xFF  # of an extended error code
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
