@@ -1,5 +1,6 @@
 """Every rule, in the order in which a study meets them."""
 
+from dsml_flower.disclosure.budget import NOISE_REQUIRED, WITHIN_BUDGET
 from dsml_flower.disclosure.cell_shares import NO_DOMINANT_SHARE
 from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES
 from dsml_flower.disclosure.common_values import COMMON_VALUES_ONLY
@@ -52,6 +53,8 @@ from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 
 RULES: tuple[Rule, ...] = (
+    NOISE_REQUIRED,
+    WITHIN_BUDGET,
     ALLOWED_COLUMNS,
     NO_WHOLE_ROWS,
     PATIENT_IS_KNOWN,
