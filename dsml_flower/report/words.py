@@ -30,6 +30,8 @@ def disclosure(report: Report) -> str:
     """Return one line on what left the sites."""
     if report.rows_disclosed:
         rows = counted(report.rows_disclosed, "training row")
+        if "rows" not in report.sent.in_the_clear:
+            return f"{rows} could be read in what the sites sent, as when a site's sum is of one patient."
         sentence = f"{rows} left the sites, as support vectors; the model holds such rows too."
         if report.row_free_setting:
             sentence += f" {report.row_free_setting} would send none."

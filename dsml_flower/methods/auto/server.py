@@ -1,5 +1,6 @@
 """The two methods that `auto` tries. The choice needs held-back rows, so it is in `analyses/fit/trials/`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,6 +11,8 @@ from dsml_flower.methods.base import Fit, StandardMethod
 from dsml_flower.methods.needs import Needs, Replies
 from dsml_flower.methods.svm.landmark.server import LandmarkSVM
 from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.declared_settings import is_list
+from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
 from dsml_flower.tables.options import ColumnOptions
 
@@ -40,19 +43,19 @@ class Auto(AutoSettings, StandardMethod):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if is_list(self.pairs):
+            raise InputError("auto takes one number of ⟦pairs⟧. To choose among several, use ⟦strategy=additive⟧.")
         self.additive()  # It checks the settings.
 
     def additive(self) -> Additive:
         return Additive(seed=self.seed, family=self.family, pairs=self.pairs)
 
     def svm(self, sites: Federation | None = None) -> LandmarkSVM:
-        """Return the SVM. On a large table it has fewer landmarks, so that trying it costs little."""
-        landmarks = self._max_landmarks
-        if sites is not None:
-            work_per_landmark = sites.rows * (sites.design.width + _OVERHEAD_OF_A_KERNEL_VALUE)
-            affordable = _LANDMARKS_STEP * round(_MAX_KERNEL_WORK / work_per_landmark / _LANDMARKS_STEP)
-            landmarks = min(landmarks, max(affordable, _MIN_LANDMARKS))
-        return LandmarkSVM(seed=self.seed, C=_SVM_C, landmarks=landmarks)
+        """Return the SVM, with settings that suit the sites' rows if those are known."""
+        if sites is None:
+            return LandmarkSVM(seed=self.seed, C=_SVM_C, landmarks=self._max_landmarks)
+        landmarks = min(self._max_landmarks, _affordable_landmarks(sites))
+        return LandmarkSVM(seed=self.seed, C=_penalty_for(sites), landmarks=landmarks)
 
     def train(self, sites: Federation) -> Fit:
         """Fit the additive model. Only a method that is built around this one calls this, and it holds no rows back."""
@@ -87,3 +90,18 @@ class Auto(AutoSettings, StandardMethod):
 
     def for_a_quick_rehearsal(self) -> "Auto":
         return self.having(_max_landmarks=_REHEARSED_LANDMARKS)
+
+
+def _affordable_landmarks(sites: Federation) -> int:
+    """Return fewer landmarks for a larger table, so that trying the SVM costs little."""
+    work_per_landmark = sites.rows * (sites.design.width + _OVERHEAD_OF_A_KERNEL_VALUE)
+    affordable = _LANDMARKS_STEP * round(_MAX_KERNEL_WORK / work_per_landmark / _LANDMARKS_STEP)
+    return max(affordable, _MIN_LANDMARKS)
+
+
+def _penalty_for(sites: Federation) -> float:
+    """Return C. A weight multiplies it, so weights that are shares of 1 would otherwise leave the SVM nearly flat."""
+    name = sites.schema.options.weights
+    mean_weight = 1.0 if name is None else sites.design.feature(name).mean
+    orders_below_one = max(0, round(-math.log10(mean_weight)))
+    return _SVM_C * 10**orders_below_one

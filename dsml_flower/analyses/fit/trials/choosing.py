@@ -32,6 +32,7 @@ _WORTHWHILE_SHARE_OF_ERROR = 0.25
 _MAX_DISCORDANT_SHARE = 0.1  # of the rows, in which just one of two good models is right
 _STANDARD_ERRORS = 1.5
 _MIN_ROWS_GAINED = 5
+_STANDARD_ERRORS_OVER_A_GUESS = 2
 
 
 def clear_gain(error: float, n_rows: float) -> float:
@@ -39,6 +40,12 @@ def clear_gain(error: float, n_rows: float) -> float:
     worthwhile = min(_WORTHWHILE_GAIN, _WORTHWHILE_SHARE_OF_ERROR * error)
     standard_error = math.sqrt(min(error, _MAX_DISCORDANT_SHARE) / n_rows)
     return max(worthwhile, _STANDARD_ERRORS * standard_error, _MIN_ROWS_GAINED / n_rows)
+
+
+def beats_a_guess(auc: float, n_rows: float) -> bool:
+    """Return whether an AUC is beyond chance. Two models of noise often differ by more than `clear_gain`."""
+    standard_error = 1 / math.sqrt(3 * n_rows)  # That of Mann and Whitney's statistic, if nothing can be learnt.
+    return auc > 0.5 + _STANDARD_ERRORS_OVER_A_GUESS * standard_error
 
 
 def _error_of(score: float | None, metric: str) -> float | None:
@@ -169,6 +176,8 @@ class AutoChooser(Chooser):
         scores = (of_the_additive.exact.of(metric), of_the_svm.exact.of(metric))
         additive_error, svm_error = (_error_of(score, metric) for score in scores)
         if additive_error is None or svm_error is None:
+            return False
+        if metric == "auc" and not beats_a_guess(1 - svm_error, self._telling_rows()):
             return False
         return additive_error - svm_error > clear_gain(additive_error, self._telling_rows())
 

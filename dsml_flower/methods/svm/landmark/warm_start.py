@@ -185,12 +185,13 @@ class Geometry:
 
         factors, knees = weighted(class_weights[synthetic.labels], self.knee)
         novelty = len(basis) / len(synthetic.basis)  # It is low where the kernel tells few points apart.
+        cost_of_a_row = self.cost * min(1.0, float(factors.max()))  # Weights that are all small act as a lower C.
         self._problems = []
         for row_indices, features, norms in zip(pair_rows, pair_features, squared_norms, strict=True):
             # A real row that no synthetic one resembles bends the loss this much more, in a direction taken to be flat.
             # What all rows share, which is most of a wide kernel's features, is no such direction.
             row_weights = synthetic.weights[row_indices]
-            damping = 1 + _DAMPING * novelty * self.cost * features.median_scatter(norms, row_weights)
+            damping = 1 + _DAMPING * novelty * cost_of_a_row * features.median_scatter(norms, row_weights)
             costs = self.cost / damping * row_weights * factors[row_indices]
             problem = _Problem(features.first, features.second, costs, knees[row_indices], damping, safe_side)
             self._problems.append(problem)
