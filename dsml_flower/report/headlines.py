@@ -39,7 +39,9 @@ def results(report: Report) -> list[str]:
     for section in report.sections:
         lines += section.headlines(report)
     if not report.scored and not report.has_result_besides_scores:
-        lines.append(spelled("The model was not scored on unseen rows: use ⟦cv=5⟧ or ⟦holdout=0.2⟧."))
+        has_tried = any(section.is_scored_unasked for section in report.sections)
+        remedy = "other patients, in a ⟦test⟧ file" if has_tried else "⟦cv=5⟧ or ⟦holdout=0.2⟧"
+        lines.append(spelled(f"The model was not scored on unseen rows: use {remedy}."))
     return lines
 
 

@@ -42,6 +42,7 @@ class Section:
     wire_name: ClassVar[str]
     place: ClassVar[Place] = Place.DETAILS
     is_the_result: ClassVar[bool] = False  # A study with this section needs no scores to be of use.
+    is_scored_unasked: ClassVar[bool] = False  # A study with this section lacks scores only if it could get none.
     keys_come_first: ClassVar[bool] = False  # In report.json, its keys stand before the study's and not after.
     replaces_keys: ClassVar[tuple[str, ...]] = ()  # It cannot replace any other of the study's keys.
 

@@ -29,7 +29,7 @@ _MAX_NAMED_AS_WITHHELD = 8
 _TWO_SITES = "With two sites, masking hides nothing from either: each can work out the other's sums from a total."
 _NOT_POOLED = (
     "The sites that require masking added nothing to the columns' means and scaling, since the others' were known and "
-    "could have been subtracted. Any missing number took the other sites' mean. ⟦masked=True⟧ would use all sites'."
+    "could have been subtracted. A mean that fills a gap is thus the other sites'. ⟦masked=True⟧ would use all sites'."
 )
 
 

@@ -223,11 +223,15 @@ class _Check:
                 self.findings.notes.append(warning.opened_by("At this site, "))
             else:
                 self.findings.warnings.append(warning)
-        self.findings.warnings += agreement.advice
+        if agreement.advice and self._has_a_column_for_each_level():
+            self.findings.warnings += agreement.advice
         for_the_operator = {}
         for site, table in self.given.items():
             for_the_operator[site] = [finding for finding in table.findings if finding.kind in FOR_THE_OPERATOR]
         self.findings.warnings += for_owner(site_warnings(for_the_operator))
+
+    def _has_a_column_for_each_level(self) -> bool:
+        return not self.with_study or analysis_of(self.study).needs().has_a_column_for_each_level
 
     def _add_problem_of_all_sites(self, problem: Notice) -> None:
         """Add a problem that further sites' rows could cure. It is only a note if those sites are not at hand."""

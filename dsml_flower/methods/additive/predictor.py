@@ -167,9 +167,8 @@ def _put_back_on_edges(cells: np.ndarray, values: np.ndarray, cuts: Cuts) -> Non
     The reader restores a column of such values, but cannot tell a few among others.
     """
     with np.errstate(over="ignore"):
-        stored = cuts.edges.astype(np.float32).astype(float)
-    lifted = np.flatnonzero((stored > cuts.edges) & (as_decimals(stored) == cuts.edges))
-    if len(lifted):
-        by_cell = np.full(cuts.n_cells, np.nan)
-        by_cell[lifted + 1] = stored[lifted]
-        cells -= values == by_cell.take(cells)
+        stored = cuts.edges.astype(np.float32)
+        lifted = np.where(stored > cuts.edges, stored, np.nan)
+        lower_edge_by_cell = np.pad(lifted, 1, constant_values=np.nan)
+        near = np.flatnonzero(values.astype(np.float32) == lower_edge_by_cell.take(cells))
+    cells[near] = np.searchsorted(cuts.edges, np.minimum(values[near], as_decimals(values[near])))

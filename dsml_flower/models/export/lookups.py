@@ -5,7 +5,7 @@ import numpy as np
 from dsml_flower.models.export.forms import Lookup
 from dsml_flower.models.export.portable import Portable
 from dsml_flower.support.errors import InputError
-from dsml_flower.tables.read.precision import as_decimals
+from dsml_flower.tables.read.precision import as_decimals, forms_in_32_bits
 
 
 def lookups_of(model: Portable) -> list[Lookup] | None:
@@ -24,14 +24,12 @@ def _with_32_bit_forms(lookup: Lookup) -> Lookup:
 
     6.3 is stored as 6.3000002, which is above an edge at 6.3. `predict` reads it as 6.3.
     """
-    with np.errstate(over="ignore"):
-        stored = lookup.edges.astype(np.float32).astype(float)
-    stored = np.setdiff1d(stored[np.isfinite(stored)], lookup.edges)
-    decimals = as_decimals(stored)
-    is_moved = np.searchsorted(lookup.edges, stored) != np.searchsorted(lookup.edges, decimals)
-    moved = stored[is_moved]
-    edges = np.unique(np.concatenate([lookup.edges, np.nextafter(moved, -np.inf), moved]))
+    below, forms, above = forms_in_32_bits(lookup.edges)
+    decimals = as_decimals(forms)
+    is_moved = np.searchsorted(lookup.edges, forms) > np.searchsorted(lookup.edges, decimals)
+    edges = np.unique(np.concatenate([lookup.edges, below[is_moved], above[is_moved]]))
     # An interval takes the entry of its upper end, as `predict` reads that.
     upper_ends = np.append(edges, np.inf)
-    upper_ends[np.searchsorted(edges, moved)] = decimals[is_moved]
+    for low, high, decimal in zip(below[is_moved], above[is_moved], decimals[is_moved], strict=True):
+        upper_ends[:-1][(edges > low) & (edges <= high)] = decimal
     return lookup._replace(edges=edges, entries=lookup.entries[np.searchsorted(lookup.edges, upper_ends)])

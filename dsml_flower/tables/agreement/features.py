@@ -75,6 +75,8 @@ class FeatureMerge:
             self.result.notes.append(Notice.general(f"{about} was left out: no site has enough values of it."))
         elif empty and self.options.imputes_gaps and self.options.impute is None:
             taken = "take the other sites' mean" if numeric else "count as the level '(missing)'"
+            if not self.exact:  # What becomes of a gap depends on the model, whose own note says it.
+                taken = "are kept with a gap there"
             remedy = " ⟦impute=20⟧ would impute it there." if self.exact else ""
             self.result.notes.append(
                 Notice.about(empty, f"{about} is wholly missing at {sites_named(empty)}, whose rows {taken}.{remedy}")

@@ -6,6 +6,7 @@ _SURE_DIGITS = 6  # every decimal of so many digits comes through 32 bits; most 
 _LARGEST = 1e6  # beyond it, 32 bits hold hardly a fraction
 _SMALLEST = 1e-12  # below it, the power of ten that would shift a value is not exact
 _ROUNDING_ERROR = 1e-14  # Relative, in a 32-bit number that was printed in full.
+_PRINTED_DIGITS = (8, 9)  # of a 32-bit number, as Stata and others print it
 _SAMPLE_ROWS = 128
 _MIN_BLURRED_SHARE = 0.8
 
@@ -37,16 +38,29 @@ def are_blurred(values: np.ndarray) -> bool:
     return bool(np.count_nonzero(blurred) > threshold and np.count_nonzero(_is_float32(sample[blurred])) > threshold)
 
 
+def forms_in_32_bits(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the forms that these values take in files after 32-bit storage, each between its own two bounds.
+
+    The arrays are the bounds below, the forms, and the bounds above. A form includes only its upper bound.
+    """
+    stored = values[_indices_in_range(values)].astype(np.float32).astype(np.float64)
+    printed = np.concatenate([_rounded(stored, digits) for digits in _PRINTED_DIGITS])
+    slack = _ROUNDING_ERROR * np.abs(stored)
+    below = np.concatenate([stored - slack, np.nextafter(printed, -np.inf)])
+    return below, np.concatenate([stored, printed]), np.concatenate([stored + slack, printed])
+
+
 def _indices_in_range(values: np.ndarray) -> np.ndarray:
     magnitudes = np.abs(values)
     return np.flatnonzero((magnitudes > _SMALLEST) & (magnitudes < _LARGEST))
 
 
 def _is_float32(values: np.ndarray) -> np.ndarray:
-    """Flag the 32-bit numbers: given in full, or to eight or nine digits as Stata and others print them."""
+    """Flag the 32-bit numbers: given in full, or printed to fewer digits."""
     widened = values.astype(np.float32).astype(np.float64)
     in_full = np.abs(values - widened) <= _ROUNDING_ERROR * np.abs(values)
-    return in_full | (values == _rounded(widened, 8)) | (values == _rounded(widened, 9))
+    printed = [values == _rounded(widened, digits) for digits in _PRINTED_DIGITS]
+    return in_full | np.any(printed, axis=0)
 
 
 def _rounded(values: np.ndarray, digits: int) -> np.ndarray:

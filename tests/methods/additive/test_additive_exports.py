@@ -166,6 +166,15 @@ def test_a_decimal_in_32_bits_stays_on_its_edge(tmp_path):
     np.testing.assert_allclose(run_onnx(tmp_path, rows.astype(np.float32))["rate"], model.predict(rows))
 
 
+@pytest.mark.parametrize("digits", [8, 9, 15])
+def test_so_does_one_that_was_printed_from_32_bits(tmp_path, digits):
+    model = made_up_model(schema_of("numbers"))
+    rows = pd.DataFrame({"age": 60, "dose": np.arange(-130, 130) / 100, "weight": 1.0})
+    printed = rows.assign(dose=[float(f"{dose:.{digits}g}") for dose in rows["dose"].astype(np.float32)])
+    assert_both_agree(model, printed, tmp_path)
+    np.testing.assert_allclose(run_onnx(tmp_path, printed)["rate"], model.predict(rows))
+
+
 def test_a_row_whose_term_has_no_value_is_not_taken_for_a_gap(tmp_path):
     pytest.importorskip("onnx")
     model = made_up_model(schema_of("computed"))

@@ -21,7 +21,7 @@ from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed
 from dsml_flower.tables.feature import Feature
 
-_MAX_LEVELS = 250  # that have a cell of their own
+MAX_LEVELS = 250  # that have a cell of their own
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +125,7 @@ def _number(feature: Feature, histogram: Histogram, floor: int) -> _Column:
 
 def _category(feature: Feature, patients: np.ndarray, floor: int) -> _Column:
     gap_slot = feature.gap_slot if feature.missing_level else None
-    cell_of_slot = ENOUGH_IN_CELLS.of_a_category(patients[:, None], floor, gap_slot, _MAX_LEVELS)
+    cell_of_slot = ENOUGH_IN_CELLS.of_a_category(patients[:, None], floor, gap_slot, MAX_LEVELS)
     # Gaps without a slot go where the design sends them, or else to the commonest level.
     gap_cell = cell_of_slot[feature.gap_slot if feature.gap_slot >= 0 else patients.argmax()]
     return _Column(Cuts(feature.name, np.empty(0), cell_of_slot, int(gap_cell)), by_group(patients, cell_of_slot))

@@ -79,8 +79,8 @@ def on_the_terms(report: Report, explanation: Explanation) -> Iterator[str]:
     if report.settings.get("pairs") != 0:
         kept = counted(len(explanation.pairs), "pair") if explanation.pairs else "none"
         yield (
-            "We screened pairs of predictors for interaction (Lou, Caruana, Gehrke and Hooker, 2013) by the same "
-            f"criterion, and kept {kept}."
+            "We screened pairs of predictors for interaction (Lou, Caruana, Gehrke and Hooker, 2013) by score "
+            f"tests, and kept {kept}."
         )
     yield (
         "Each term was centred on the patients, and its importance is its mean absolute contribution to their linear "

@@ -52,6 +52,11 @@ class CurvesSection(Section, name="additive.Curves"):
             return render_blocks([Heading("Methods"), Paragraph(methods_paragraph.methods(report, self.explanation))])
         return ""
 
+    def notes_on_validation(self, report: Report) -> list[str]:
+        if report.validation is None or report.validation.verdict is None:
+            return []
+        return ["Each site's own model is a logistic regression, so a gain on it may come from the curves alone."]
+
     def shared_with(self, site: str) -> Section:
         """It holds the model, which every site is given, and rounded counts over all sites."""
         return self
