@@ -38,6 +38,8 @@ from dsml_flower.tables.typing.measurements import refuse_doubtful_label
 
 _MAX_NAMED_FAILURES = 6
 
+_MAX_WIDTH_OF_A_YARDSTICK = 500  # columns and levels. A site's wider regression takes far longer than a model of cells.
+
 
 @dataclass(frozen=True, eq=False)
 class Fitting(Analysis):
@@ -138,7 +140,7 @@ class Fitting(Analysis):
         scorer = Scorer(session.sites(), _models_to_score(session, chosen), reported=True)
         validation = scorer.validation(
             how,
-            self._yardstick(chosen.method),
+            self._yardstick(chosen.method, session.sites().design.width),
             event,
             self.study.times_as_numbers() or None,
         )
@@ -146,12 +148,14 @@ class Fitting(Analysis):
         chosen.fitted.fit.sections += scorer.sections
         return validation
 
-    def _yardstick(self, method: Method) -> Any:
+    def _yardstick(self, method: Method, width: int) -> Any:
         """Return the settings of the model that each site trains alone to compare with, or None if none does."""
         # A site's own model has no threshold, so at another than the usual one the two cannot be compared.
         if self.study.cv == "sites" or self.study.threshold is not None or not self.study.predicts_classes:
             return None
         if self.study.validates_by_default:  # Nobody has asked for it, and it would cost each site further fits.
+            return None
+        if width > _MAX_WIDTH_OF_A_YARDSTICK and not method.needs().has_a_column_for_each_level:
             return None
         return method.own_model()
 
@@ -191,12 +195,16 @@ class Fitting(Analysis):
         fact = f"The model predicts {quoted(name)} for all, or nearly all, of the sites' own rows"
         n_rows = sum(count or 0 for count in report.class_counts.values())
         is_common = (report.class_counts[name] or 0) >= RARE * n_rows
+        has_probabilities = model._predictor.gives_probabilities
         if report.threshold is not None:
             warn(report, [Notice.general(f"{fact}. Is the ⟦threshold⟧ as you meant it?")])
-        elif self.needs().gives_estimates or (is_common and model._predictor.gives_probabilities):
+        elif self.needs().gives_estimates or (has_probabilities and (is_common or report.scored)):
             report.notes.append(
                 Notice.general(f"{fact}, as the likeliest class. Judge it by its probabilities.", is_routine=True)
             )
+        elif has_probabilities:
+            remedy = "With ⟦cv=5⟧, the AUC tells whether its probabilities rank the rows."
+            warn(report, [Notice.general(f"{fact}, as the likeliest class. {remedy}")])
         else:
             fact += ", so it is no better than always guessing that class."
             warn(report, [Notice.general(f"{fact} With ⟦cv=5⟧, the AUC tells whether its scores rank the rows.")])

@@ -37,6 +37,7 @@ class Choice(Section, name="auto.Choice"):
     by_fold: tuple[str, ...] = ()  # what each validated fold chose without its own rows
 
     place = Place.METHOD
+    is_scored_unasked = True
 
     def headlines(self, report: Report) -> list[str]:
         if self.metric is None:
