@@ -9,6 +9,7 @@ from dsml_flower.methods.additive.cells import messages as counts
 from dsml_flower.methods.additive.cells.finding import find_cuts
 from dsml_flower.methods.additive.fitting.asking import Asker
 from dsml_flower.methods.additive.fitting.course import fit_terms
+from dsml_flower.methods.additive.notices import notes_on_many_levels, warnings_on_a_deciding_column
 from dsml_flower.methods.additive.predictor import AdditivePredictor
 from dsml_flower.methods.additive.report.explaining import sections_of
 from dsml_flower.methods.additive.settings import AdditiveSettings
@@ -100,7 +101,8 @@ class Additive(AdditiveSettings, StandardMethod):
 
         fit = Fit(predictor, sections=[Convergence("loss", terms.losses, settled=terms.has_settled)])
         if sites.delivered:
-            fit.notes += cells.notes
+            fit.notes += [*cells.notes, *notes_on_many_levels(sites.design)]
+            fit.warnings += warnings_on_a_deciding_column(terms)
             fit.sections += sections_of(sites, predictor, terms.patients, cells.centres, terms.crossings)
         if not terms.has_settled:
             fit.warnings.append(Notice.general("The curves were still changing at the last trip. Try fewer ⟦pairs⟧."))

@@ -65,7 +65,7 @@ class Descent:
         self.scale = scale
         self.smoothness = Smoothness()
         for prior in priors:
-            self.smoothness.add(prior)
+            self.smoothness.add(prior, among=len(priors))
         self.losses = [start.loss]
         self._secants: list[Secant] = []
         self._radius = np.inf if scale.is_least_squares else _FIRST_RADIUS

@@ -13,6 +13,7 @@ from dsml_flower.methods.additive.fitting.priors import Prior
 
 _BORROWED_FREEDOM = 1.0  # The other terms count for so many degrees of freedom.
 _FIRST_VARIANCE = 0.01  # in units of the outcome's variance, or of squared log odds
+_FIRST_TOTAL_VARIANCE = 0.4  # of all columns. From a higher start, a wide table's noise would not shrink in time.
 _FIRST_SHARES = {"spike": 0.1}  # Spikes have many degrees of freedom, and so take a long time to shrink.
 _MAX_VARIANCE = 25.0  # Without a limit, a column that separates the classes would run to infinity.
 _MIN_VARIANCE = 1e-12
@@ -26,9 +27,11 @@ class Smoothness:
         self.variances: list[np.ndarray] = []
         self.freedom: list[float] = []  # each term's effective degrees of freedom
 
-    def add(self, prior: Prior) -> None:
+    def add(self, prior: Prior, among: int = 1) -> None:
+        """Add a term, which is one `among` so many that nothing is known of yet."""
+        first = min(_FIRST_VARIANCE, _FIRST_TOTAL_VARIANCE / among)
         self.priors.append(prior)
-        self.variances.append(np.array([_FIRST_VARIANCE * _FIRST_SHARES.get(name, 1) for name in prior.names]))
+        self.variances.append(np.array([first * _FIRST_SHARES.get(name, 1) for name in prior.names]))
         self.freedom.append(0.0)
 
     def covariances(self, dispersion: float) -> list[np.ndarray]:
