@@ -1,8 +1,10 @@
 """No patient's error stands out in an additive model's sums by cell.
 
 Each term has a sum for each of its cells. A patient whose error is far larger than all others would show in one cell of
-every term, and those cells together are their row. So such a patient gets a smaller weight, which is fixed before the
-fit: the loss then stays one function throughout. Only fewer than min-group-rows patients can be lightened.
+every term, and those cells together are their row. So before the fit, such a patient is made ordinary: an outlying
+outcome is drawn in, and rows that still add too much are left out. Only fewer than min-group-rows patients can be.
+
+Both go by whole steps. The sums are exact, so one fraction among whole weights or outcomes would mark the same cells.
 
 A patient's *share* is the sum of the sizes of their rows' weighted errors, in the model without any term.
 """
@@ -31,9 +33,26 @@ class NoDominantShare(Rule):
         """Return the largest share that these patients hide. It is 0 if they are only a few."""
         return _MAX_RATIO * square_at_rank(magnitudes, policy.min_group_rows) ** 0.5
 
-    def factors(self, shares: np.ndarray, max_share: float) -> np.ndarray:
-        """Return what each patient's weights are to be multiplied by."""
-        return np.divide(max_share, shares, out=np.ones_like(shares), where=shares > max_share)
+    def drawn_in(self, outcomes: np.ndarray, errors: np.ndarray, max_errors: np.ndarray, is_count: bool) -> np.ndarray:
+        """Return the outcomes, moved by round steps until their `errors`, which are too large, are within the limits.
+
+        An error is the mean less the outcome. An outcome keeps its last digits, and stays above the next largest.
+        """
+        steps = 10.0 ** np.floor(np.log10(max_errors / _MAX_RATIO))
+        if is_count:
+            steps = np.maximum(steps, 1)
+        return outcomes + np.sign(errors) * steps * np.ceil((np.abs(errors) - max_errors) / steps)
+
+    def kept_of_rows(self, slopes: np.ndarray, patient_numbers: np.ndarray | None, max_share: float) -> np.ndarray:
+        """Return how much of each row is kept, from 0 to 1. A patient keeps their first rows, up to `max_share`."""
+        sizes = np.linalg.norm(slopes, axis=0)
+        patients = np.arange(len(sizes)) if patient_numbers is None else patient_numbers
+        kept = np.ones(len(sizes))
+        for patient in np.flatnonzero(np.bincount(patients, sizes) > max_share):
+            own_rows = np.flatnonzero((patients == patient) & (sizes > 0))
+            room = max_share - (np.cumsum(sizes[own_rows]) - sizes[own_rows])
+            kept[own_rows] = np.clip(room / sizes[own_rows], 0, 1)
+        return kept
 
 
 NO_DOMINANT_SHARE = NoDominantShare()

@@ -1,6 +1,7 @@
 """Cluster means that stand in for a site's rows. Each is the mean of several distinct rows, and none is a row."""
 
 import heapq
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,16 +22,23 @@ class Clusters(NamedTuple):
 
 
 def cluster_means(
-    X: np.ndarray, y: np.ndarray, parts: np.ndarray, n_clusters: int, min_cell: int, patients: np.ndarray | None = None
+    X: np.ndarray,
+    y: np.ndarray,
+    parts: np.ndarray,
+    n_clusters: int,
+    min_cell: int,
+    patients: np.ndarray | None = None,
+    blur: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
 ) -> Clusters:
     """Return about `n_clusters` means of at least `min_cell` distinct rows each, by bisecting 2-means.
 
     A cluster stays within one class and one part of the rows. With `patients`, a number for each row, the points that
-    are clustered are the patients' own means.
+    are clustered are the patients' own means. `blur` gives what to add to a mean, from its points and their positions.
     """
     keys = row_keys(X)
     min_cell = max(min_cell, MIN_CLUSTER_ROWS)
     means = []
+    noise = []
     labels = []
     counts = []
     private_keys = [keys]
@@ -49,11 +57,13 @@ def cluster_means(
         group_clusters = max(1, round(n_clusters * len(row_indices) / len(X)))
         for members in _bisect(distinct, group_clusters, min_cell):
             means.append(distinct[members].mean(axis=0))
+            noise.append(blur(distinct[members], members) if blur else np.zeros(X.shape[1]))
             labels.append(y[row_indices[0]])
             counts.append(row_counts[members].sum())
     all_means = np.array(means).reshape(-1, X.shape[1])
     # On a grid of values a mean can equal somebody's row, and must then be dropped.
     safe = ~np.isin(row_keys(all_means), np.concatenate(private_keys))
+    all_means += np.reshape(noise, all_means.shape)
     return Clusters(all_means[safe], np.array(labels, np.int64)[safe], np.array(counts, np.int64)[safe])
 
 

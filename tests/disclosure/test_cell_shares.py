@@ -14,7 +14,7 @@ from dsml_flower.strategies import Additive
 
 def levelled(shares):
     max_share = NO_DOMINANT_SHARE.max_share(NO_DOMINANT_SHARE.measure(shares), ON_TOTALS)
-    return shares * NO_DOMINANT_SHARE.factors(shares, max_share)
+    return shares * NO_DOMINANT_SHARE.kept_of_rows(shares[None], None, max_share)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 3e3])
@@ -34,6 +34,17 @@ def test_five_large_shares_hide_each_other_and_four_patients_hide_nobody():
 def test_a_patients_rows_make_one_share():
     slopes = np.array([[3, -3, 0.0], [4, -4, 1]])
     assert shares_of(slopes, np.array([0, 0, 1])).tolist() == [10, 1]
+
+
+def test_a_patient_keeps_their_first_rows():
+    kept = NO_DOMINANT_SHARE.kept_of_rows(np.array([[2, 1, -2, 2, 2.0]]), np.array([0, 1, 0, 0, 0]), 5)
+    assert kept.tolist() == [1, 1, 1, 0.5, 0]
+
+
+def test_an_outcome_is_drawn_in_by_round_steps():
+    outcomes = np.array([987.3, -412.0])
+    drawn_in = NO_DOMINANT_SHARE.drawn_in(outcomes, 50 - outcomes, np.full(2, 30.0), is_count=False)
+    assert drawn_in == pytest.approx([77.3, 28])
 
 
 @pytest.mark.slow

@@ -23,8 +23,6 @@ NEVER = 750.0  # Minus this is a log odds or log rate whose exponential is 0 in 
 MAX_LINEAR_PREDICTOR = 10.0  # Where sums need a bound, since a separated row's linear predictor has none.
 _VALUES_PER_BLOCK = 2_000_000
 _CACHED_VALUES = 16_000  # A block of so many scores stays in the cache through all of NumPy's passes.
-_MAX_PEARSON_RATIO = 1e9  # Of a row's slope to its curvature. It keeps the row's term finite.
-_TINY = 1e-300
 
 
 class AtScores(NamedTuple):
@@ -33,7 +31,6 @@ class AtScores(NamedTuple):
     loss: float
     slopes: np.ndarray
     curvatures: np.ndarray  # Only the diagonal.
-    pearson: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +98,6 @@ class Likelihood(ABC):
         slopes = np.empty_like(scores)
         curvatures = np.empty_like(scores)
         loss = 0.0
-        pearson = 0.0
         block_rows = _CACHED_VALUES // len(scores)
         for start in range(0, scores.shape[1], block_rows):
             rows = slice(start, start + block_rows)
@@ -109,12 +105,11 @@ class Likelihood(ABC):
             slopes[:, rows] = block.slopes
             curvatures[:, rows] = block.curvatures
             loss += block.loss
-            pearson += block.pearson
-        return AtScores(float(loss), slopes, curvatures, float(pearson))
+        return AtScores(float(loss), slopes, curvatures)
 
     def _block_at_scores(self, scores: np.ndarray, rows: slice) -> AtScores:
         loss, slopes, curvatures = self.by_row(scores, rows)
-        return AtScores(loss, slopes, curvatures[None], pearson_of(slopes, curvatures))
+        return AtScores(loss, slopes, curvatures[None])
 
     def made_convex(self) -> Self:
         """Return the same loss and gradient, with no negative curvature. Far from the minimum, Newton needs that."""
@@ -192,12 +187,6 @@ class Likelihood(ABC):
         """Return the likelihood of every `step`-th row."""
         sample = slice(None, None, step)
         return replace(self, X=self.X.take(sample), y=self.y[sample], weights=self.weights[sample])
-
-
-def pearson_of(residuals: np.ndarray, variances: np.ndarray) -> float:
-    """Return Pearson's chi-squared from weighted residuals and variances, as a canonical link's derivatives are."""
-    floors = np.abs(residuals) / _MAX_PEARSON_RATIO + _TINY
-    return float(np.vdot(residuals, residuals / np.maximum(variances, floors)))
 
 
 def _sum_outer_products(scores: Scores, n_parameters: int, groups: np.ndarray) -> np.ndarray:

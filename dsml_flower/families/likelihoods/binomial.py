@@ -8,7 +8,6 @@ from dsml_flower.families.likelihoods.base import (
     NEVER,
     AtScores,
     Likelihood,
-    pearson_of,
 )
 from dsml_flower.families.likelihoods.matrix import RowTerms
 
@@ -41,7 +40,7 @@ class BinomialLikelihood(Likelihood):
         expected = weights * probabilities
         slopes = expected.copy()
         slopes[own_class] -= weights
-        return AtScores(loss, slopes, expected * (1 - probabilities), pearson_of(slopes, expected))
+        return AtScores(loss, slopes, expected * (1 - probabilities))
 
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
         linear_predictor = self.X.times(slopes)

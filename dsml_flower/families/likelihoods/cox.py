@@ -89,11 +89,11 @@ class CoxLikelihood(Likelihood):
         return Derivatives(risks.loss, gradient, (hessian + hessian.T) / 2)
 
     def at_scores(self, scores: np.ndarray) -> AtScores:
-        """A row's expected events stand for its curvature. There is no dispersion, so `pearson` is the total weight."""
+        """A row's expected events stand for its curvature."""
         risks = self._risks_at(scores[0])
         expected = self._expected_events(risks)
         slopes = expected - self.weights * self.sets.is_event
-        return AtScores(risks.loss, slopes[None], np.maximum(expected, 0)[None], float(self.weights.sum()))
+        return AtScores(risks.loss, slopes[None], np.maximum(expected, 0)[None])
 
     def curvatures(self, coef: np.ndarray) -> np.ndarray:
         """Return each row's expected events, which is roughly its curvature."""

@@ -32,9 +32,7 @@ class GlmLikelihood(Likelihood):
 
     def _block_at_scores(self, scores: np.ndarray, rows: slice) -> AtScores:
         loss, slopes, curvatures = self.made_convex().by_row(scores, rows)
-        means = self.family.link.inverse(self._with_offset(scores, rows))
-        pearson = self.weights[rows] @ (np.square(self.y[rows] - means) / self.family.variance(means))
-        return AtScores(loss, slopes, curvatures[None], pearson)
+        return AtScores(loss, slopes, curvatures[None])
 
     def made_convex(self) -> Self:
         return replace(self, is_made_convex=True)

@@ -28,6 +28,8 @@ _VALIDATION = {
     "Tried": "whether the model gives one class to nearly all its patients",
 }
 _BY_TIME = "TimeTallies"  # the reply with which every survival model begins
+_BY_CELL = "CellSums"  # the reply that fits an additive model
+_OUTCOMES_BY_CELL = "outcomes of small groups of patients, by each column and each two columns"
 _MAX_COLUMNS = 20
 _MAX_CHARACTERS = 200  # of what an earlier study was
 _MAX_COHORTS = 3
@@ -180,6 +182,8 @@ def learnt_alone(request: Approval, assessment: Assessment) -> str:
         learnt.append("its own counts, averages and sums")
     if not scope.masked and _BY_TIME in replies:
         learnt.append("its own events between round times")
+    if not scope.masked and _BY_CELL in replies:
+        learnt.append(f"its own {_OUTCOMES_BY_CELL}")
     if "means" in scope.in_the_clear:
         learnt.append("averages of small groups of its patients")
     if "rows" in scope.in_the_clear:
@@ -194,6 +198,8 @@ def learnt_alone(request: Approval, assessment: Assessment) -> str:
         sentence += f" All other figures leave only as totals over {counted(len(scope.fellows), 'site')}."
     if scope.masked and _BY_TIME in replies:
         sentence += " Those include the events between round times, but no patient's time."
+    if scope.masked and _BY_CELL in replies:
+        sentence += f" They give the {_OUTCOMES_BY_CELL}."
     return sentence
 
 

@@ -91,7 +91,7 @@ def test_check_rehearses_it_at_one_site(tmp_path):
     study = "--strategy", "additive", "--label", "died", "--family", "cox", "--time", "days"
     shown = command("check", file, *study, "--policy", KIT_POLICY, "--verbose")
     assert shown.status == 0, shown.err
-    assert "the errors of the patients in each cell" in " ".join(shown.out.split())
+    assert "the errors in each cell" in " ".join(shown.out.split())
 
 
 def test_a_consortium_says_what_leaves_and_gives_the_simulations_model(tmp_path):
@@ -105,7 +105,8 @@ def test_a_consortium_says_what_leaves_and_gives_the_simulations_model(tmp_path)
         shown = members.fit(*flags)
         assert shown.status == 0, shown.err
         sent = {words for line in members.audit("a") for words in line.get("only_as_totals", ())}
-    assert "the errors of the patients in each cell, added up" in sent
+    assert "the errors in each cell, which give its events or total outcome" in sent
+    assert "They give the outcomes of small groups of patients" in details
     assert [words for words in sent if words not in details] == []
     np.testing.assert_allclose(scores(load_model(tmp_path / "results")), scores(fitted(study).model), atol=1e-9)
 

@@ -89,7 +89,6 @@ def test_two_classes():
     risks = expit(found.scores)
     assert expit(found.intercepts) == pytest.approx([y.mean()])
     assert_sums(found, log_loss(y, risks, normalize=False), risks - y, risks * (1 - risks))
-    assert found.totals.pearson == pytest.approx(np.sum((y - risks) ** 2 / risks / (1 - risks)))
     assert found.totals.squared_gradient == pytest.approx([np.sum((y - risks) ** 2)])
     assert found.totals.weight == N_ROWS
 
@@ -104,7 +103,6 @@ def test_three_classes_with_balanced_weights():
     assert found.intercepts == pytest.approx([0, 0, 0])
     loss = log_loss(y, risks, normalize=False, sample_weight=weights[:, 0])
     assert_sums(found, loss, weights * errors, weights * risks * (1 - risks))
-    assert found.totals.pearson == pytest.approx(np.sum(weights * errors**2 / risks))
     assert found.totals.squared_gradient == pytest.approx(np.sum((weights * errors) ** 2, axis=0))
 
 
@@ -132,7 +130,6 @@ def test_counts_over_an_exposure_by_patient():
     means = years * np.exp(found.scores)
     assert np.exp(found.intercepts) == pytest.approx([y.sum() / years.sum()])
     assert_sums(found, N_ROWS * mean_poisson_deviance(y, means) / 2, means - y, means)
-    assert found.totals.pearson == pytest.approx(np.sum((y - means) ** 2 / means))
     assert found.totals.squared_gradient == pytest.approx([np.sum(np.bincount(patient, (means - y)[:, 0]) ** 2)])
 
 
@@ -208,6 +205,32 @@ def test_an_outlying_outcome_adds_no_more_than_a_few_others_do(own_rules):
     assert fifth_largest < -of_the_outlier < 3 * fifth_largest < 10
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_no_fraction_marks_the_cells_of_an_outlying_outcome(family):
+    table, random = patients()
+    y = random.poisson(6, N_ROWS)
+    y[0] = 87
+    found = summed(table.assign(y=y), spread=0, family=family)
+    n_rows = found.members.sum(axis=0)
+    assert found.totals.weight == pytest.approx(N_ROWS)
+    assert found.totals.curvature[:, 0] / n_rows == pytest.approx(1 if family == "gaussian" else y.mean())
+    outcomes = n_rows * y.mean() - found.totals.gradient[:, 0]
+    assert outcomes == pytest.approx(np.rint(outcomes))
+    assert np.sort(y)[-5] <= outcomes[:4].sum() - y[1:].sum() < 30
+
+
+@pytest.mark.slow
+def test_a_patient_of_many_rows_keeps_a_few_whole_ones():
+    table, random = patients()
+    y = random.binomial(1, 0.3, N_ROWS)
+    found = summed(table.assign(y=y, id=np.maximum(np.arange(N_ROWS), 59)), spread=0, group="id")
+    n_rows = found.totals.curvature[:, 0] / (y.mean() * (1 - y.mean()))
+    events = n_rows * y.mean() - found.totals.gradient[:, 0]
+    assert np.append(n_rows, events) == pytest.approx(np.rint(np.append(n_rows, events)))
+    assert N_ROWS - 60 < found.totals.weight < N_ROWS - 50
+
+
 def test_values_that_do_not_fit_the_grid_are_refused(monkeypatch):
     table, random = patients()
     monkeypatch.setattr(Grid, "arrays", lambda grid, arrays=Grid.arrays: arrays(Grid(grid.columns, grid.pairs[-1:])))
@@ -232,5 +255,4 @@ def test_a_family_of_ones_own_has_derivatives_at_any_scores():
     likelihood = GlmLikelihood(None, y, weights, 1, Gamma(), np.zeros(len(y)))
     at_scores = likelihood.at_scores(np.log(means)[None])
     assert at_scores.loss == pytest.approx(mean_gamma_deviance(y, means, sample_weight=weights) * weights.sum() / 2)
-    assert at_scores.pearson == pytest.approx(weights @ (y / means - 1) ** 2)
     np.testing.assert_allclose(at_scores.slopes[0], weights * (1 - y / means), atol=1e-12)

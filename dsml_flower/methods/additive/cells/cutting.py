@@ -128,18 +128,16 @@ def _edges_about(
 ) -> np.ndarray:
     """Return the edges for these spikes and this size of cell. `patients` and `is_spike` are by bin that has any."""
     ends = np.cumsum(patients)[is_spike]
-    spikes = list(zip((ends - patients[is_spike]).tolist(), ends.tolist(), strict=True))
+    run_starts = [0.0, *ends.tolist()]
+    run_ends = [*(ends - patients[is_spike]).tolist(), histogram.total]
     chosen: list[int | None] = []
-    for before, after in pairwise([(0.0, 0.0), *spikes, (histogram.total, histogram.total)]):
-        start, end = before[1], after[0]
+    for start, end in zip(run_starts, run_ends, strict=True):
         if ENOUGH_IN_CELLS.is_enough(end - start, min_cell):
-            bounds = [start, end]
             chosen += _cuts_of_run(histogram, start, end, size, min_cell)
-        elif start == 0 or end == histogram.total:
-            bounds = []
-        else:  # A run that is too short joins the smaller spike, which leaves a dominant value alone.
-            bounds = [end if before[1] - before[0] <= after[1] - after[0] else start]
-        chosen += [histogram.roundest(bound, bound, bound) for bound in bounds if 0 < bound < histogram.total]
+            chosen += [histogram.roundest(bound, bound, bound) for bound in (start, end) if 0 < bound < histogram.total]
+        elif start > 0 and end < histogram.total:
+            # The edge between two spikes lies where it would without the few patients, or it could be their value.
+            chosen.append(histogram.roundest(start, end, aim=start))
     edges = histogram.ladder.edges[sorted({index for index in chosen if index is not None})]
     groups = ENOUGH_IN_CELLS.in_order(histogram.by_cell(edges)[:, None], min_cell)
     return edges[np.diff(groups) > 0]

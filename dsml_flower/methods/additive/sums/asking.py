@@ -21,7 +21,6 @@ class CellTotals(NamedTuple):
     gradient: np.ndarray  # (cells, functions)
     curvature: np.ndarray  # (cells, functions): the Hessian's diagonal or, in a survival model, the expected events.
     candidate_gradient: np.ndarray  # (the candidates' cells, functions)
-    pearson: float  # Pearson's chi-squared. In a survival model it is `weight`.
     weight: float
     squared_gradient: np.ndarray  # (functions,): of each patient, counting copies where the weights are frequencies.
 
@@ -58,7 +57,6 @@ def sum_cells(
         gradient=total.gradient * of_gradients,
         curvature=total.curvature * units.of_sums,
         candidate_gradient=total.candidate_gradient * of_gradients,
-        pearson=float(total.pearson[0] * of_losses),
         weight=float(total.weight[0] * units.weight),
         squared_gradient=squared_gradient * of_gradients**2,
     )

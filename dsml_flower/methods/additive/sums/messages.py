@@ -26,11 +26,12 @@ class CountShares(SumsRequest[Shares], name="cell_sums.CountShares"):
 
 class CellSums(Sums):
     # The curvature is one sum for each cell, as the gradient is. It holds no product of two columns, as a Hessian does.
-    gradient: Annotated[np.ndarray, Discloses("gradients", "the errors of the patients in each cell, added up")]
+    gradient: Annotated[
+        np.ndarray, Discloses("gradients", "the errors in each cell, which give its events or total outcome")
+    ]
     curvature: Annotated[np.ndarray, Discloses("gradients", "the outcome's variance in each cell, by the model")]
     candidate_gradient: Annotated[np.ndarray, Discloses("gradients", "the errors in each cell of a pair of columns")]
     loss: Annotated[np.ndarray, Discloses("gradients", "the model's loss")]
-    pearson: Annotated[np.ndarray, Discloses("gradients", "the sum of squared errors")]
     # If the weights are frequencies, and if they are sampling weights.
     squared_gradient: Annotated[np.ndarray, Discloses("gradients", "the sum of squared errors")]
     weight: Annotated[np.ndarray, Discloses("moments", "the sum of the weights")]
@@ -56,7 +57,6 @@ class SumCells(SumsRequest[CellSums], name="cell_sums.SumCells"):
             "curvature": self.values.shape,
             "candidate_gradient": (self.n_candidate_cells, n_functions),
             "loss": (1,),
-            "pearson": (1,),
             "squared_gradient": (2, n_functions),
             "weight": (1,),
             "fractional": (1,),

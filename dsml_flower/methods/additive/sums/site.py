@@ -1,32 +1,27 @@
 """A site's half: score its rows by the model so far, and sum the loss's derivatives by cell."""
 
-import math
 from functools import partial
 
 import numpy as np
 
-from dsml_flower.disclosure.cell_shares import NO_DOMINANT_SHARE, shares_of
-from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
+from dsml_flower.disclosure.cell_shares import NO_DOMINANT_SHARE
 from dsml_flower.methods.additive.cells.codes import codes_of, pairs_of
 from dsml_flower.methods.additive.grid import Grid
+from dsml_flower.methods.additive.sums.likelihood import has_fractional_weights, levelled_likelihood, plain_shares
 from dsml_flower.methods.additive.sums.messages import CellSums, CountShares, Shares, SumCells
 from dsml_flower.methods.additive.sums.terms import Candidate, CodedRows, codes_of_pair
 from dsml_flower.methods.additive.sums.units import Units
-from dsml_flower.models.matrix import Matrix
 from dsml_flower.protocol.ring import LARGEST
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.serialisation.arrays import checked, digest_of
-from dsml_flower.tables.spells import spells_of
-
-_WHOLE = 1e-9  # What rounding may add to a whole weight.
 
 
 @handles(CountShares)
 def count_shares(request: CountShares, rows: Rows) -> Shares:
     """A site with its own rules adds nothing, since it hides its largest shares by itself."""
-    shares = _shares(_plain_likelihood(rows), request.start, rows) if rows.on_totals else np.empty(0)
+    shares = plain_shares(rows, request.start) if rows.on_totals else np.empty(0)
     return Shares(rows=len(rows.y), magnitudes=NO_DOMINANT_SHARE.measure(shares).astype(float))
 
 
@@ -34,7 +29,7 @@ def count_shares(request: CountShares, rows: Rows) -> Shares:
 def sum_cells(request: SumCells, rows: Rows) -> CellSums:
     coded, candidates = _terms_of(request, rows)
     key = "levelled likelihood", request.start.tobytes(), request.max_share
-    likelihood = rows.remember(key, lambda: _levelled_likelihood(request, rows))
+    likelihood = rows.remember(key, lambda: levelled_likelihood(rows, request.start, request.max_share))
     at_scores = likelihood.at_scores(coded.scores(request.values, request.intercepts))
     gradient, curvature = coded.by_cell(at_scores.slopes, at_scores.curvatures)
     units = Units.of(rows.schema)
@@ -49,10 +44,9 @@ def sum_cells(request: SumCells, rows: Rows) -> CellSums:
         curvature=sendable(curvature),
         candidate_gradient=sendable(coded.by_cell_of(candidates, at_scores.slopes)),
         loss=sendable(at_scores.loss),
-        pearson=sendable(at_scores.pearson),
         squared_gradient=sendable(_squares_by_patient(at_scores.slopes, rows), units.of_sums**2),
         weight=sendable(likelihood.weights.sum(), units.weight),
-        fractional=np.array([float(_has_fractional_weights(rows))]),
+        fractional=np.array([float(has_fractional_weights(rows))]),
     )
 
 
@@ -82,81 +76,15 @@ def _terms_of(request: SumCells, rows: Rows) -> tuple[CodedRows, list[Candidate]
     return CodedRows(grid, codes, len(rows.y)), candidates[n_pairs:]
 
 
-def _levelled_likelihood(request: SumCells, rows: Rows) -> Likelihood:
-    """Return the likelihood in which any patient who stands out has a smaller weight."""
-    policy = rows.site.policy
-    plain = _plain_likelihood(rows)
-    if not NO_DOMINANT_SHARE.applies(policy):
-        return plain
-    shares = _shares(plain, request.start, rows)
-    max_share = request.max_share
-    if max_share is None or not rows.on_totals:
-        max_share = NO_DOMINANT_SHARE.max_share(NO_DOMINANT_SHARE.measure(shares), policy)
-    factors = NO_DOMINANT_SHARE.factors(shares, max_share)
-    if np.all(factors == 1):
-        return plain
-    patients = _of_training_rows(rows.table.patient_numbers, rows)
-    weights = rows.weights * (factors if patients is None else factors[patients])
-    return _likelihood_of(rows, weights, has_sampling_weights=True)
-
-
-def _shares(likelihood: Likelihood, start: np.ndarray, rows: Rows) -> np.ndarray:
-    slopes = likelihood.at_scores(np.repeat(start[:, None], len(rows.y), axis=1)).slopes
-    return shares_of(slopes / Units.of(rows.schema).of_sums, _of_training_rows(rows.table.patient_numbers, rows))
-
-
-def _of_training_rows(patients: np.ndarray | None, rows: Rows) -> np.ndarray | None:
-    return None if patients is None else patients[rows.training_indices]
-
-
-def _plain_likelihood(rows: Rows) -> Likelihood:
-    return rows.remember("plain likelihood", lambda: _likelihood_of(rows, rows.weights, _has_fractional_weights(rows)))
-
-
-def _likelihood_of(rows: Rows, weights: np.ndarray, has_sampling_weights: bool) -> Likelihood:
-    """Return the family's likelihood of the training rows. It is asked only at given scores, and so has no columns."""
-    schema = rows.schema
-    family = schema.family
-
-    def column(role: str) -> np.ndarray:
-        name = schema.options.roles().get(role)
-        return np.ones(len(rows.y)) if name is None else rows.table.column(name).values[rows.training_indices]
-
-    outcome = rows.design.feature(rows.outcome.column) if family.outcome_is_number else None
-    site_rows = SiteRows(
-        X=Matrix.of_array(np.empty((len(rows.y), 0))),
-        y=Units.of(schema).standardised(rows.y) if family.is_least_squares else rows.y,
-        weights=weights,
-        has_sampling_weights=has_sampling_weights,
-        n_classes=rows.outcome.count,
-        outcome_mean=math.nan if outcome is None else outcome.mean,
-        outcome_sd=math.nan if outcome is None else outcome.scale,
-        column=column,
-        spells=lambda: spells_of(rows.table, schema).take(rows.training_indices),
-        remember=lambda _, compute: compute(),
-    )
-    return family.likelihood(site_rows)
-
-
-def _has_fractional_weights(rows: Rows) -> bool:
-    """Return whether the weights are sampling weights. Held-back rows count too, so that all folds agree."""
-    name = rows.schema.options.weights
-    if name is None:
-        return False
-    weights = rows.table.column(name).values
-    return rows.remember(
-        "fractional weights", lambda: bool(np.any(np.abs(weights - np.rint(weights)) > _WHOLE * np.minimum(weights, 1)))
-    )
-
-
 def _squares_by_patient(slopes: np.ndarray, rows: Rows) -> np.ndarray:
     """Return the summed squares of each patient's gradient: with weights as frequencies, and as sampling weights.
 
     Only the total shows which they are. Each copy of a row is a patient, unless the study's group says whose it is.
     """
     has_weights = rows.schema.options.weights is not None
-    patients = _of_training_rows(rows.table.groups if has_weights else rows.table.patient_numbers, rows)
+    patients = rows.table.groups if has_weights else rows.table.patient_numbers
     if patients is not None:
+        patients = patients[rows.training_indices]
         slopes = np.array([np.bincount(patients, of_function) for of_function in slopes])
     squares = np.einsum("fr,fr->f", slopes, slopes)
     if patients is not None or not has_weights:
