@@ -194,13 +194,16 @@ def learnt_alone(request: Approval, assessment: Assessment) -> str:
         results[0] = f"and, only once it has enough patients, {results[0]}"
     learnt += results
     sentence = f"The coordinator learns {'; '.join(dict.fromkeys(learnt))}."
-    if scope.masked:
-        sentence += f" All other figures leave only as totals over {counted(len(scope.fellows), 'site')}."
-    if scope.masked and _BY_TIME in replies:
-        sentence += " Those include the events between round times, but no patient's time."
-    if scope.masked and _BY_CELL in replies:
-        sentence += f" They give the {_OUTCOMES_BY_CELL}."
-    return sentence
+    return f"{sentence} {_about_the_totals(scope, replies)}" if scope.masked else sentence
+
+
+def _about_the_totals(scope: Scope, replies: Sequence[str]) -> str:
+    words = f"All other figures leave only as totals over {counted(len(scope.fellows), 'site')}."
+    if _BY_TIME in replies:
+        words += " Those include the events between round times, but no patient's time."
+    if _BY_CELL in replies:
+        words += f" They give the {_OUTCOMES_BY_CELL}."
+    return words
 
 
 def objections(request: Approval, assessment: Assessment) -> Iterator[str]:
