@@ -1,5 +1,6 @@
 """Every rule, in the order in which a study meets them."""
 
+from dsml_flower.disclosure.blurred_means import BLURRED_MEANS
 from dsml_flower.disclosure.cell_shares import NO_DOMINANT_SHARE
 from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES
 from dsml_flower.disclosure.common_values import COMMON_VALUES_ONLY
@@ -82,6 +83,7 @@ RULES: tuple[Rule, ...] = (
     ENOUGH_MEET,
     CLASSES_OF_ENOUGH_PATIENTS,
     MEANS_OF_PATIENTS,
+    BLURRED_MEANS,
     NO_RARE_VALUES,
     NO_THIN_PARTS,
     ENOUGH_OBSERVED,

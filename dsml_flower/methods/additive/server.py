@@ -81,7 +81,7 @@ class Additive(AdditiveSettings, StandardMethod):
     def notes_under_own_rules(self, sites: Federation) -> list[Notice]:
         return [
             Notice.general(
-                "Under its own rules, a site gives little weight to an outcome that only a few of its patients have or "
+                "Under its own rules, a site draws in or leaves out an outcome that only a few of its patients have or "
                 "come near, so the model can predict too little of a rare one (min-group-rows)."
             )
         ]

@@ -47,7 +47,7 @@ class Terms(NamedTuple):
     values: np.ndarray  # (cells, functions)
     intercepts: np.ndarray
     patients: np.ndarray  # by cell
-    losses: list[float]  # one for each trip
+    losses: list[float]  # one for each step
     has_settled: bool
     crossings: dict[Pair, np.ndarray]  # the patients at each, which can be few
 
@@ -76,7 +76,8 @@ def fit_terms(asker: Asker, cells: ColumnCells, max_pairs: int) -> Terms:
 
     proposal, has_settled = _descend(descent, asker, _LAST)
     point = asker.unit * (descent.position.point + _SHORT_STEP * proposal.step)
-    losses = [asker.unit**2 * loss for loss in descent.losses]
+    # The first loss, set against the outcome's variance, would give an outlying outcome that a site has drawn in.
+    losses = [asker.unit**2 * loss for loss in descent.losses[1:]]
     terms = Terms(descent.grid, point[:-1], point[-1], np.concatenate(patients), losses, has_settled, crossings)
     return _without_idle_pairs(_centred(terms), descent.smoothness.freedom)
 
