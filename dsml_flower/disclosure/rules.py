@@ -1,5 +1,6 @@
 """Every rule, in the order in which a study meets them."""
 
+from dsml_flower.disclosure.blurred_means import BLURRED_MEANS
 from dsml_flower.disclosure.budget import NOISE_REQUIRED, WITHIN_BUDGET
 from dsml_flower.disclosure.cell_shares import NO_DOMINANT_SHARE
 from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES
@@ -85,6 +86,7 @@ RULES: tuple[Rule, ...] = (
     ENOUGH_MEET,
     CLASSES_OF_ENOUGH_PATIENTS,
     MEANS_OF_PATIENTS,
+    BLURRED_MEANS,
     NO_RARE_VALUES,
     NO_THIN_PARTS,
     ENOUGH_OBSERVED,
