@@ -21,6 +21,8 @@ class SiteRule(LimitOnRows[Evidence]):
     """A rule of your own. Each site calls `measure` on its rows, and `judge` on what that returns."""
 
     name: ClassVar[str]  # for the refusal and the audit log
+    # A private study's refusals may not depend on the rows. So the site refuses all such studies, unless this is set.
+    waived_with_noise: ClassVar[bool] = False
 
     def refusal(self, policy: Policy, why: str) -> Refusal:
         """Return the refusal for `judge` to give. `why` leaves the site, so it may hold no value or small count."""

@@ -93,6 +93,11 @@ class Header:
     weighting: Weighting | None = None  # from which it then derives its rows' propensity weights
     proposal: Proposal = Proposal()
 
+    @property
+    def masks_sums(self) -> bool:
+        """Whether sums leave masked. A private study has a roster even if it has only one site."""
+        return len(self.peers) > 1
+
     def parts_held_back(self) -> list[int]:
         """Return the parts of the split that this job does not train on."""
         named = [part for part in (self.fold, self.also) if part is not None]
@@ -187,6 +192,7 @@ class Request(Body, ABC, Generic[Answer]):
     message_type: ClassVar[str] = QUERY
     reads_table: ClassVar[bool] = True  # if not, its handler gets a `Call` and no rows
     is_private: ClassVar[bool] = False  # it belongs to a study with differential privacy, and is served in no other
+    ends_run: ClassVar[bool] = False  # the site then drops what it has kept for the run
 
     @property
     def answer(self) -> type[Answer]:
@@ -201,6 +207,10 @@ class Request(Body, ABC, Generic[Answer]):
     def asks_for_rows(self) -> bool:
         """Whether the reply would hold whole rows, as a support vector does."""
         return "rows" in kinds_of(self.answer)
+
+    def is_for(self, site: str) -> bool:
+        """Return whether the study takes this site in. A request that opens one may name its only sites."""
+        return True
 
     def check(self, reply: Answer, schema: Schema) -> None:
         """Raise ValueError if the reply does not fit this request."""

@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from dsml_flower.disclosure.privacy.accounting import rho_for
 from dsml_flower.disclosure.privacy.contributions import UNITS
 from dsml_flower.disclosure.privacy.noise import Noise
@@ -18,6 +16,7 @@ from dsml_flower.protocol.roster import SitesFailed, unusable
 from dsml_flower.protocol.shared_trips import Exchange, Trip
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.arrays import Arrays, checked
+from dsml_flower.tables.private.schema import bounds_by_column
 from dsml_flower.tables.schema import Schema
 
 
@@ -31,18 +30,9 @@ class PrivateSites(ABC):
         self.rho = rho_for(epsilon, delta)
         self.n_sites = n_sites
         self.masked = n_sites > 1
-        self._shares_by_request: dict[bytes, float] = {}
-
-    @property
-    def bounds(self) -> dict[str, tuple[float, float]]:
-        """The stated range of each column of numbers, to which its values are clipped."""
-        bounds = {feature.name: getattr(feature, "bounds", None) for feature in self.schema.design.features}
-        return {name: stated for name, stated in bounds.items() if stated is not None}
-
-    @property
-    def share_spent(self) -> float:
-        """The part of the study's rho that the requests so far have had."""
-        return math.fsum(self._shares_by_request.values())
+        self.bounds = bounds_by_column(schema)
+        self.share_spent = 0.0  # the part of the study's rho that the requests so far have had
+        self._units: dict[bytes, Arrays] = {}  # the totals so far, by their request's digest
 
     def noise_sd(self, share: float, sensitivity: float = 1.0) -> float:
         """Return the standard deviation of the noise in each entry of a total that has this share."""
@@ -55,21 +45,18 @@ class PrivateSites(ABC):
 
     def totals(self, requests: Sequence[NoisyRequest[Any]]) -> list[Any]:
         """Return the total of each request, from one trip."""
-        for request in requests:
+        header = Header(options=self.schema.options)
+        digests = [wire.digest_of_request(request, header) for request in requests]
+        new = {digest: request for digest, request in zip(digests, requests, strict=True) if digest not in self._units}
+        for request in new.values():
             self._spend(request)
-        totals = []
-        for request, units in zip(requests, self._noisy_units(requests), strict=True):
-            declared = sensitivities(request.answer)
-            totals.append(request.answer(**{name: units[name] * (l2 / UNITS) for name, l2 in declared.items()}))
-        return totals
+        if new:
+            self._units.update(zip(new, self._noisy_units(list(new.values())), strict=True))
+        return [_from_units(request, self._units[digest]) for digest, request in zip(digests, requests, strict=True)]
 
     @abstractmethod
     def _noisy_units(self, requests: Sequence[NoisyRequest[Any]]) -> list[Arrays]:
         """Return each request's noisy totals over all sites, in units."""
-
-    def _digest(self, request: NoisyRequest[Any]) -> bytes:
-        """Return what tells a repeated request from a new one."""
-        return wire.digest_of_request(request, Header(options=self.schema.options))
 
     def _spend(self, request: NoisyRequest[Any]) -> None:
         """Count the request's shares. Each site does so for itself; this only stops a faulty method before the trip."""
@@ -77,9 +64,16 @@ class PrivateSites(ABC):
             request.check_shares(self.rho)
         except ValueError as error:
             raise InputError(f"The request {request.wire_name} cannot be sent: {error}.") from None
-        self._shares_by_request[self._digest(request)] = math.fsum(request.shares.values())
-        if self.share_spent > MAX_SHARES:
+        share_spent = self.share_spent + math.fsum(request.shares.values())
+        if share_spent > MAX_SHARES:
             raise InputError(f"The request {request.wire_name} would take the study past its epsilon.")
+        self.share_spent = share_spent
+
+
+def _from_units(request: NoisyRequest[NoisyTotal], units: Arrays) -> NoisyTotal:
+    """Return the total in the handler's own measure."""
+    fields: dict[str, Any] = {name: units[name] * (l2 / UNITS) for name, l2 in sensitivities(request.answer).items()}
+    return request.answer(**fields)
 
 
 class ConnectedSites(PrivateSites):
@@ -87,9 +81,9 @@ class ConnectedSites(PrivateSites):
 
     def __init__(self, exchange: Exchange, header: Header, heard: dict[type[Reply], None]) -> None:
         """`heard` is an ordered set, to which the type of each reply is added for the report of what was disclosed."""
-        assert header.schema is not None
-        epsilon, delta = vars(header.options)["epsilon"], vars(header.options)["delta"]
-        super().__init__(header.schema, epsilon, delta, len(header.peers))
+        options = header.options
+        assert header.schema is not None and options.epsilon is not None and options.delta is not None
+        super().__init__(header.schema, options.epsilon, options.delta, len(header.peers))
         self.exchange = exchange
         self.header = header
         self.names = [peer.name for peer in header.peers]
@@ -129,7 +123,7 @@ class ConnectedSites(PrivateSites):
             replies.append(reply)
         return replies
 
-    def _added(self, request: NoisyRequest[Any], replies: Sequence[NoisySums]) -> dict[str, np.ndarray]:
+    def _added(self, request: NoisyRequest[Any], replies: Sequence[NoisySums]) -> Arrays:
         shapes = request.shapes_sent(self.schema)
         if self.masked:
             return {name: unmasked_total(replies, name, shape) for name, shape in shapes.items()}

@@ -90,6 +90,9 @@ class Describe(Request[Introduction], name="study.Describe"):
     def asks_for_rows(self) -> bool:
         return self.rows_wanted
 
+    def is_for(self, site: str) -> bool:
+        return not self.among or site in self.among
+
     def check(self, reply: Introduction, schema: Schema) -> None:
         """There is no schema yet; agreeing on one is the check."""
 
@@ -115,6 +118,7 @@ class Deliver(Request[Delivered], name="study.Deliver"):
     """Gives a site the finished model to store."""
 
     doing = "delivering the model"
+    ends_run = True
 
     arrays: Arrays
     tried: bool = False  # on the site's rows, since no validation will show a model that always gives one class
@@ -169,6 +173,7 @@ class Close(Request[Closed], name="study.Close"):
     """The run is over, so a site drops what it kept for it."""
 
     doing = "closing the study"
+    ends_run = True
     reads_table = False
 
     report: Report | None = None  # for the site's folder of the study

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.budget import NOISE_REQUIRED
 from dsml_flower.disclosure.cohorts import NearEarlierStudy
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS
 from dsml_flower.disclosure.rule import Refusal
@@ -18,7 +19,8 @@ from dsml_flower.protocol import wire
 from dsml_flower.protocol.declarations import Undeclared, kinds_of
 from dsml_flower.protocol.masking import key_fingerprint
 from dsml_flower.protocol.messages import ANY, Header, Reply, Request, Sums, kinds_sent, learnt_from
-from dsml_flower.protocol.study_messages import Close, Deliver, Describe, Introduction, Standing
+from dsml_flower.protocol.noisy_messages import NoisyRequest
+from dsml_flower.protocol.study_messages import Describe, Introduction, Standing
 from dsml_flower.protocol.total_messages import ColumnTotals
 from dsml_flower.protocol.wire import ErrorCode
 from dsml_flower.report.formats import size as size_in_words
@@ -33,6 +35,10 @@ from dsml_flower.site.derived_rows import derived
 from dsml_flower.site.handlers import handler_for
 from dsml_flower.site.masked_replies import as_sent
 from dsml_flower.site.objecting import Objector
+from dsml_flower.site.private.admission import admit_privately, require_of_its_study
+from dsml_flower.site.private.failures import cause_withheld
+from dsml_flower.site.private.heading import Heading
+from dsml_flower.site.private.noisy_replies import noisy_reply
 from dsml_flower.site.release import release
 from dsml_flower.site.site import CACHE_NAME, Call, Loaded, Rows, Site
 from dsml_flower.site.withholding import withhold
@@ -157,12 +163,15 @@ class _Visit:
         request, header, handler = self._decode(content)
         self.request_types.append(request.wire_name)
         self.study_facts |= audit.proposed(header)
-        if isinstance(request, Deliver | Close):
+        if request.ends_run:
             self.run_has_ended = True
-        if isinstance(request, Describe) and request.among and self.site.name not in request.among:
+        if not request.is_for(self.site.name):
             self.study_names_site = False
             raise _NotNamed
+        require_of_its_study(request, header)
         call = Call(self.site, self.run, header)
+        if request.is_private:
+            return self._serve_privately(request, call, handler)
         if request.reads_table:
             return self._serve_from_table(request, call, handler)
         return self._serve_without_table(request, call, handler)
@@ -182,8 +191,10 @@ class _Visit:
             raise RunError(f"it cannot read the coordinator's request: {cause}.") from None
         return request, header, handler
 
-    def _serve_without_table(self, request: Request, call: Call, handler: Callable[..., Reply]) -> wire.Content:
-        """Answer a request that reads no data, such as one that proposes or closes a study."""
+    def _serve_without_table(
+        self, request: Request, call: Call | Heading, handler: Callable[..., Reply]
+    ) -> wire.Content:
+        """Answer a request whose handler sees no rows, such as one that proposes or closes a study."""
         reply = handler(request, call)
         if isinstance(reply, Standing):  # It holds the operator's decision on a proposed study.
             self.study_facts["approval"] = reply.id
@@ -195,8 +206,37 @@ class _Visit:
             self.copies.append(copies.Sent(request.wire_name, None, reply, reply))
         return wire.encode_reply(reply, wire.Stamp(self.site.name, 0))
 
+    def _serve_privately(self, request: Request, call: Call, handler: Callable[..., Reply]) -> wire.Content:
+        """Answer a request of a study with differential privacy. Only a noisy reply may depend on the rows."""
+        grant = self._grant_for(request, call)
+        admit_privately(request, call)
+
+        def load() -> Loaded:
+            with cause_withheld(but_for=(InputError, Refusal)):  # Those rest on the settings and the file's header.
+                return self._load(call, grant)
+
+        if isinstance(request, NoisyRequest):
+            return self._serve_with_noise(request, call, load)
+        if request.reads_table:
+            return self._serve_without_table(request, Heading.of(call, load().table), handler)
+        return self._serve_without_table(request, call, handler)
+
+    def _serve_with_noise(self, request: NoisyRequest[Any], call: Call, load: Callable[[], Loaded]) -> wire.Content:
+        """Answer a request for noisy totals, and gather what the audit log says of their cost."""
+        self._note_masking(call.header)
+        noisy = noisy_reply(request, call, load)
+        self.study_facts |= noisy.ledger_facts
+        self.reply_types.append(request.answer)
+        self.reply_facts["noise_rho"] = self.reply_facts.get("noise_rho", 0) + noisy.rho
+        if self.is_masked:
+            self.reply_facts["masked_with"] = _fellows_in_words(call.header)
+        if self.site.keep_copies:
+            self.copies.append(copies.Sent(request.wire_name, None, noisy.sent, noisy.unmasked))
+        return wire.encode_reply(noisy.sent, wire.Stamp(self.site.name, 0))
+
     def _serve_from_table(self, request: Request, call: Call, handler: Callable[..., Reply]) -> wire.Content:
         """Admit the request, handle it, hold the reply to the policy, and mask it."""
+        NOISE_REQUIRED.require(False, self.site.policy)
         grant = self._grant_for(request, call)
         rows = derived(taking_part(request, self._rows(call, grant)))
         try:
@@ -242,26 +282,31 @@ class _Visit:
             accepted_near = frozenset(approval.near)
             near_cohorts = cohorts_of(self.site.out or Path(), approval.near)
             self.study_facts["yes_to_near"] = approval.yes_to_near(near_cohorts)
-        approval.scope.check_reply(request.answer, bool(call.header.peers))
+        approval.scope.check_reply(request.answer, call.header.masks_sums)
         check_schemas(call.header, request)
-        if has_ended(study_folder) and not isinstance(request, Deliver):
+        if has_ended(study_folder) and not request.ends_run:
             raise NotApproved("that study has ended.")
         return _Grant(approval.scope, study_folder, accepted_near)
 
-    def _rows(self, call: Call, grant: _Grant) -> Rows:
-        """Load the table, reading only columns that are allowed, and check that it is the one the run began with."""
+    def _load(self, call: Call, grant: _Grant) -> Loaded:
+        """Load the table, reading only columns that are allowed."""
 
         def admit_columns(columns: Sequence[str]) -> None:
             if grant.scope is not None:
                 grant.scope.check_columns(columns)
             ALLOWED_COLUMNS.require(columns, self.site.policy)
 
-        header = call.header
-        key = (header.options, header.proposal.table)
+        key = (call.header.options, call.header.proposal.table)
         if key not in self._tables:
             self._tables[key] = call.load(admit_columns)
         loaded = self._tables[key]
         self.study_facts["data_digest"] = loaded.file_digest
+        return loaded
+
+    def _rows(self, call: Call, grant: _Grant) -> Rows:
+        """Load the table, and check that it is the one the run began with."""
+        header = call.header
+        loaded = self._load(call, grant)
         fingerprint = hashlib.sha256(f"{self.run} {loaded.digest}".encode()).hexdigest()
         if header.schema is not None and header.fingerprint != fingerprint:
             raise RunError("its data changed during the run. It must give the same rows throughout; run again.")
@@ -290,16 +335,19 @@ class _Visit:
         return as_zeros(reply) if is_left_out else reply
 
     def _note_reply(self, reply: Reply, header: Header) -> None:
-        """Gather what the audit log says of the reply. One line cannot describe both masked and plain replies."""
-        is_masked = bool(header.peers)
-        if self.reply_types and is_masked != self.is_masked:
-            raise RunError("it was asked for masked and plain replies in one message.")
+        """Gather what the audit log says of the reply."""
+        self._note_masking(header)
         self.reply_types.append(type(reply))
-        self.is_masked = is_masked
         if isinstance(reply, Introduction):
             self.reply_facts = audit.described(reply.summary)
         elif isinstance(reply, ColumnTotals):
-            self.reply_facts = {"masked_with": [f"{peer.name}: {key_fingerprint(peer.key)}" for peer in header.peers]}
+            self.reply_facts = {"masked_with": _fellows_in_words(header)}
+
+    def _note_masking(self, header: Header) -> None:
+        """Note whether the reply is masked. One line of the audit log cannot describe both kinds."""
+        if self.reply_types and header.masks_sums != self.is_masked:
+            raise RunError("it was asked for masked and plain replies in one message.")
+        self.is_masked = header.masks_sums
 
     def _count_newly_disclosed(self, row_indices: np.ndarray, rows: Rows) -> int:
         """Mark these rows as disclosed, and return how many no earlier reply of this message held."""
@@ -310,6 +358,11 @@ class _Visit:
         n_new = int(np.sum(~self.row_is_disclosed[row_indices]))
         self.row_is_disclosed[row_indices] = True
         return n_new
+
+
+def _fellows_in_words(header: Header) -> list[str]:
+    """Return each site of the roster with the fingerprint of its key, for the audit log."""
+    return [f"{peer.name}: {key_fingerprint(peer.key)}" for peer in header.peers]
 
 
 def _as_error(error: Exception, site_name: str) -> Any:

@@ -33,7 +33,6 @@ class RehearsedSites(PrivateSites):
         super().__init__(schema, epsilon, delta, n_sites)
         self._rng = rng or np.random.default_rng()
         self._kept: dict[Hashable, Any] = {}
-        self._answered: dict[bytes, Arrays] = {}
         self._rows = PrivateRows(table, schema, self._keep)
 
     def _keep(self, key: Hashable, compute: Callable[[], Any]) -> Any:
@@ -45,11 +44,8 @@ class RehearsedSites(PrivateSites):
         return [self._answer(request) for request in requests]
 
     def _answer(self, request: NoisyRequest[Any]) -> Arrays:
-        digest = self._digest(request)
-        if digest not in self._answered:
-            noisy = {name: np.zeros(NOT_SENT) for name in sensitivities(request.answer)}
-            for name, units in clipped_totals(request, self._rows).items():
-                noise_sd = UNITS * self.noise_sd(request.shares[name])
-                noisy[name] = units + self._rng.normal(0, noise_sd, units.shape)
-            self._answered[digest] = noisy
-        return self._answered[digest]
+        noisy = {name: np.zeros(NOT_SENT) for name in sensitivities(request.answer)}
+        for name, units in clipped_totals(request, self._rows).items():
+            noise_sd = UNITS * self.noise_sd(request.shares[name])
+            noisy[name] = units + self._rng.normal(0, noise_sd, units.shape)
+        return noisy
