@@ -5,7 +5,6 @@ from typing import Annotated
 
 import numpy as np
 import pandas as pd
-from dsml_flower.site.ledger.account import account_of
 
 from dsml_flower.disclosure.privacy.contributions import Vectors
 from dsml_flower.protocol import wire
@@ -14,6 +13,7 @@ from dsml_flower.protocol.messages import QUERY, Header
 from dsml_flower.protocol.noisy_messages import NoisyRequest, NoisySums, Sensitivity
 from dsml_flower.protocol.private_sites import ConnectedSites
 from dsml_flower.site import gate
+from dsml_flower.site.ledger.account import account_of
 from dsml_flower.site.private.handlers import handles_privately
 from dsml_flower.site.private.terms import private_line, terms_of
 from dsml_flower.site.site import Call

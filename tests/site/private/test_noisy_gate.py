@@ -18,8 +18,7 @@ from dsml_flower.disclosure.privacy.contributions import UNITS, Vectors
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.noisy_messages import NoisyRequest, NoisySums
-from dsml_flower.protocol.study_messages import Describe
-from dsml_flower.protocol.total_messages import SumColumns
+from dsml_flower.protocol.study_messages import Deliver, Describe
 from dsml_flower.site import workspace
 from dsml_flower.site.private.failures import CAUSE_WITHHELD
 from dsml_flower.site.private.handlers import handles_privately
@@ -155,7 +154,7 @@ def test_a_site_stops_at_the_studys_epsilon(study_of):
 def test_exact_and_private_studies_share_no_request(study_of):
     study = study_of(50)
     assert "gets only noisy totals" in study.refusal(Describe(), schema=None, peers=())
-    assert "gets only noisy totals" in study.refusal(SumColumns())
+    assert "gets only noisy totals" in study.refusal(Deliver(arrays={}))
     exact = replace(study.header.options, epsilon=None, delta=None, bounds=())
     assert "this one has none" in study.refusal(HALF, options=exact)
 
@@ -189,7 +188,8 @@ def test_consent_still_binds_and_a_refusal_costs_nothing(study_of, tmp_path, pol
 
 
 def test_a_consortiums_site_waits_for_approval(study_of):
-    study = study_of(5, opened=lambda path: site_from(path, in_consortium=True))
+    study = study_of(5)
+    study.opened = lambda path: site_from(path, in_consortium=True)
     assert study.refusal(HALF) == "waiting for approval."
 
 
