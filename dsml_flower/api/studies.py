@@ -12,6 +12,7 @@ from dsml_flower.analyses.describe.analysis import Describing
 from dsml_flower.analyses.describe.results import Characteristics
 from dsml_flower.analyses.fit.analysis import Fitting
 from dsml_flower.analyses.fit.defaults import run_as_the_label_suits
+from dsml_flower.analyses.fit.private import private_form_of, with_a_family
 from dsml_flower.analyses.fit.run import Run
 from dsml_flower.analyses.validate.analysis import Evaluating
 from dsml_flower.analyses.validate.results import Evaluated
@@ -130,7 +131,11 @@ def _fit(strategy: Any, keywords: dict[str, Any], groups: tuple[str, ...], run: 
         require_among(keywords, (*groups, "method"))
         study = study_with(keywords | {"strategy": strategy})
         return run_as_the_label_suits(study, partial(_fit_by_name, run))
+    if keywords.get("epsilon") is not None:
+        strategy = private_form_of(strategy)
     study = study_of(innermost(strategy), keywords, groups)
+    if study.epsilon is not None:
+        study = with_a_family(study)
     return run_as_the_label_suits(study, partial(_fit_with_object, strategy, run))
 
 

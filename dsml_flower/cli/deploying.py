@@ -29,12 +29,16 @@ def new(folder: Path, study_file: Path | None, **given: Any) -> None:
     \b
     dsml-flower new heart-study --label disease --strategy newton --expected-sites leeds,bern,oslo
     """
+    from dsml_flower.analyses.catalogue import analysis_of
     from dsml_flower.engines.supernodes.scaffold import write_app
 
     study = flags.study_from(study_file, given).without("files", "out", "consortium", *names_in("format", "simulation"))
     if _sends_rows(study) and given["row_free"] is None:
         study = study.having(row_free=True)
-    study = study.resolved(study.make_method())
+    if study.epsilon is None:
+        study = study.resolved(study.make_method())
+    else:  # This also refuses, here and now, what has no private form.
+        study = analysis_of(study).study
     write_app(folder, study)
     lines = [f"Wrote the study in {folder}. Check its study.toml, then: dsml-flower run {folder} CONNECTION"]
     if study.label is None:

@@ -204,7 +204,10 @@ def _for_a_models_rows(model: Study, folder: Path, chosen: dict[str, Any]) -> di
 
     settings: dict[str, Any] = dict.fromkeys(("weights", "propensity", "estimand"))
     settings["drop"] = _still_dropped(model, chosen)
-    if "cohort" not in chosen and chosen.get("complete_cases") is not False:
+    is_private = model.epsilon is not None or "epsilon" in chosen
+    if is_private:  # It can have no cohort, so it chooses its rows by the same settings.
+        settings["complete_cases"] = model.column_options().complete_cases or None
+    elif "cohort" not in chosen and chosen.get("complete_cases") is not False:
         cohort = rows_of_its_fit(model, folder, chosen.get("consortium")) or rows_of_a_model(model)
         settings["cohort"] = cohort
         if cohort is not model.cohort:

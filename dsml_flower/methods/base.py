@@ -16,6 +16,7 @@ from dsml_flower.methods.keywords import require_known
 from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.settings import require_dataclass, settings_of
 from dsml_flower.models.predictors import Predictor
+from dsml_flower.protocol.private_sites import PrivateSites
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
 from dsml_flower.report.section import Section
@@ -99,7 +100,7 @@ class Method:
     def train(self, sites: Federation) -> Fit:
         raise InputError(f"{type(self).__name__} must define train(self, sites), which returns Fit(predictor).")
 
-    def train_privately(self, sites: Any) -> Fit:
+    def train_privately(self, sites: PrivateSites) -> Fit:
         """Train under ⟦epsilon⟧, from noisy totals alone. The fit's figure `patients` is their noisy number."""
         raise InputError(f"{type(self).__name__} must define train_privately(self, sites) to run with ⟦epsilon⟧.")
 

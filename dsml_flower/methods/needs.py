@@ -1,7 +1,7 @@
 """What a study must know of a method before it asks any site."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dsml_flower.families import Family
 from dsml_flower.protocol.declarations import Kind, kinds_of
@@ -49,6 +49,12 @@ class Needs:
     def kinds(self) -> set[Kind]:
         """The kinds of disclosure among its replies."""
         return set(kinds_of(*self.replies))
+
+    def in_a_private_study(self) -> "Needs":
+        """Return them with the private replies in the place of all others."""
+        return replace(
+            self, replies=self.private_replies, replies_if_weighted=(), replies_if_masked=(), replies_by_options=None
+        )
 
     def suits(self, family: Family) -> bool:
         if self.families is None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 from dsml_flower.report.participation import Absentee, FollowUp, Learnt, Participant, RowsFlow, Sent
+from dsml_flower.report.privacy import Privacy
 from dsml_flower.report.register import TravelsByName
 from dsml_flower.report.scores import (
     Measured,
@@ -72,10 +73,13 @@ class Report(Findings):
     is_evaluation: bool = False  # A saved model was scored, and none was trained.
     run: str | None = None  # Flower's id, in a deployment
     cohort_id: str | None = None  # the ID under which sites that record their studies' patients know this one
+    privacy: Privacy | None = None  # of a study with ⟦epsilon⟧, which knows no exact count
 
     @property
     def rows(self) -> int:
-        """The number of rows that were analysed."""
+        """The number of rows that were analysed. Of a private study, it is the noisy number of patients."""
+        if self.privacy is not None:
+            return self.privacy.noisy_patients
         if self.rows_flow:
             return self.rows_flow.analysed
         return sum(site.rows or 0 for site in self.sites)

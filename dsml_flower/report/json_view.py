@@ -81,6 +81,8 @@ def _of_report(report: Report) -> Keys:
     if flow and report.absent:
         flow["sites_left_out"] = [site.name for site in report.absent]
     study_keys = _fields_of(report, but_for=_NOT_KEYS)
+    if report.privacy is not None:  # The time would tell of the number of rows.
+        del study_keys["seconds"]
     if report.test:
         study_keys["test"]["trained_on"] = report.trained_on_test
 

@@ -77,5 +77,6 @@ def _from_pairs(pairs: list[tuple[str, str]]) -> list[Any]:
     return sections
 
 
+declare_section("privacy.Guarantee", "dsml_flower.report.guarantee")
 declare_section("convergence", "dsml_flower.report.convergence")
 declare_section("calibration.AtTimes", "dsml_flower.report.calibration_at_times")

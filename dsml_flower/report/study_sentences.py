@@ -20,6 +20,8 @@ KEPT_GAPS = (
 
 def records_at_sites(report: Report) -> str:
     """Return a phrase such as `444 records of 111 patients at 3 sites`."""
+    if report.privacy is not None:
+        return f"{report.privacy.about_patients} at {counted(len(report.sites), 'site')}"
     records = counted(report.rows, "record")
     if report.groups:
         records += f" of {counted(report.groups, 'patient')}"

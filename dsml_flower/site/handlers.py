@@ -19,6 +19,7 @@ _MODULES = {
     name: f"dsml_flower.site.answers.{name}" for name in ("study", "census", "gaps", "leverage", "totals", "turns")
 }
 _MODULES["calibration"] = "dsml_flower.site.answers.calibration"
+_MODULES["private"] = "dsml_flower.site.answers.private_study"
 _MODULES["cohorts"] = "dsml_flower.site.cohorts.handlers"
 _MODULES |= dict.fromkeys(("scores", "study.Evaluate", "totals.SumScores"), "dsml_flower.site.answers.scoring")
 

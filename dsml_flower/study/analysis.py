@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from dsml_flower.methods.needs import Needs
 from dsml_flower.models.model import Model
 from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.private_sites import PrivateSites
 from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.report.contents import Findings, Report
 from dsml_flower.report.participation import FollowUp
@@ -118,6 +119,10 @@ class Analysis(ABC):
     @abstractmethod
     def run(self, session: Session, warnings: Warnings) -> Outcomes:
         """Do its work at sites whose columns are agreed. If a site is lost, this may be called again without it."""
+
+    def run_privately(self, sites: PrivateSites) -> Outcomes:
+        """Do its work under ⟦epsilon⟧. Of its other steps, only `results` is then taken."""
+        raise InputError(f"⟦epsilon⟧ cannot be combined with {self.study.analysis}: it has no private form.")
 
     def deliver(self, session: Session, outcomes: Outcomes) -> Outcomes:
         """Give the sites what they are to keep."""

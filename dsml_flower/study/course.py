@@ -15,6 +15,7 @@ from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_ro
 from dsml_flower.study.idle_sites import warnings_about_idle_sites
 from dsml_flower.study.link import Link
 from dsml_flower.study.participants import is_masked
+from dsml_flower.study.private.course import private_header, run_privately
 from dsml_flower.study.replies import opening
 from dsml_flower.study.reporting import build_report
 from dsml_flower.study.results import Results
@@ -32,6 +33,10 @@ def run_analysis(analysis: Analysis, link: Link, proposal: Proposal | None, bega
     """Run a study from its first trip to its report. Only a study at real sites has a `proposal`."""
     study = analysis.study
     stated = proposal or Proposal(purpose=study.purpose or "", table=study.table)
+    if study.epsilon is not None:
+        header = first_header(study, stated)
+        with as_one_error(), nullcontext() if proposal is None else _closed_on_failure(link, header):
+            return run_privately(analysis, link, header)
     attempt = _Attempt(analysis, link, stated, analysis.company or Company(new_cohort_id(), running=()))
     closing = nullcontext() if proposal is None else _closed_on_failure(link, attempt.header)
 
@@ -50,6 +55,8 @@ def run_analysis(analysis: Analysis, link: Link, proposal: Proposal | None, bega
 
 def first_header(study: Study, proposal: Proposal) -> Header:
     """Return the header of the first trip, before any columns are agreed."""
+    if study.epsilon is not None:
+        return private_header(study, proposal)
     return Header(options=study.column_options(), split=study.split(), proposal=proposal)
 
 

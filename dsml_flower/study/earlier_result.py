@@ -59,6 +59,10 @@ def earlier_rows(result: Any, folder: Path = Path()) -> EarlierRows:
 def _from_report(report: Mapping[str, Any], name: str, place: str) -> EarlierRows:
     """Return the rows that a report is of. `name` is its folder's, and `place` stands for it in an error."""
     study = study_from_settings(report["settings"], place)
+    if study.epsilon is not None:
+        raise InputError(
+            f"{place} is of a study with ⟦epsilon⟧, whose exact rows are not known. It cannot be a ⟦cohort⟧."
+        )
     flow = report.get("rows_flow")
     if flow:
         # The rows of an unnamed class were chosen, and are left out only of the fit.

@@ -13,6 +13,7 @@ from dsml_flower.protocol.total_messages import Compare
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import quoted, sites_named
+from dsml_flower.tables.schema import Schema
 
 
 class Fitted(NamedTuple):
@@ -58,12 +59,17 @@ class FitJob(NamedTuple):
             if self.on_trial and is_the_methods_own:
                 return error
             raise
-        if not isinstance(fit, Fit):
-            raise InputError(f"{method.strategy_name()}.train must return Fit(predictor), not {type(fit).__name__}.")
-        # The model is what its arrays give, so that it predicts here as it will from its file and at the sites.
-        predictor = predictor_from(fit.predictor.to_arrays(), sites.schema)
-        _require_same_class(fit.predictor.plain, predictor.plain)
-        return Fitted(Model(sites.schema, predictor), fit)
+        return as_fitted(fit, sites.schema, f"{method.strategy_name()}.train")
+
+
+def as_fitted(fit: Fit, schema: Schema, trainer: str) -> Fitted:
+    """Check what the function named `trainer` has returned, and make the model of it."""
+    if not isinstance(fit, Fit):
+        raise InputError(f"{trainer} must return Fit(predictor), not {type(fit).__name__}.")
+    # The model is what its arrays give, so that it predicts here as it will from its file and at the sites.
+    predictor = predictor_from(fit.predictor.to_arrays(), schema)
+    _require_same_class(fit.predictor.plain, predictor.plain)
+    return Fitted(Model(schema, predictor), fit)
 
 
 def _require_same_class(fitted: Predictor, reloaded: Predictor) -> None:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.messages import Header, Request
+from dsml_flower.protocol.opening_messages import Open, Opening
 from dsml_flower.protocol.roster import Roster
 from dsml_flower.protocol.shared_trips import Trip
 from dsml_flower.protocol.study_messages import Describe, Introduction
@@ -25,6 +26,10 @@ class Link(Protocol):
 
     def introduce(self, request: Describe, header: Header) -> dict[str, Introduction]:
         """Make the first trip, which also finds the sites and their names."""
+        ...
+
+    def open_privately(self, request: Open, header: Header) -> dict[str, Opening]:
+        """Make the first trip of a private study."""
         ...
 
     def exchange(self, trip: Trip) -> dict[str, wire.Content]:

@@ -29,6 +29,7 @@ from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.text import listed
+from dsml_flower.tables.outcome import Outcome
 
 Result = TypeVar("Result")
 METRICS_OF_RANKS = ("auc", "average_precision")
@@ -146,19 +147,10 @@ class Chooser:
             )
 
     def _require_suited_threshold(self) -> None:
-        if self.threshold is None:
-            return
-        outcome = self.session.sites().outcome
-        if outcome.count != 2:
-            raise InputError("⟦threshold⟧ is for two classes. Name the cases with ⟦positive⟧.")
-        if self.candidates[0].method.sets_the_reference_class(outcome.column):
-            raise InputError(
-                "A ⟦threshold⟧ is for the cases, which ⟦reference⟧ does not name. Leave out the label's ⟦reference⟧, "
-                "and name the cases with ⟦positive⟧."
-            )
-        has_probabilities = self.study.has_own_probabilities or self.study.calibrates
-        if isinstance(self.threshold, float) and has_probabilities and not 0 < self.threshold < 1:
-            raise InputError("This model has probabilities, so ⟦threshold⟧ must lie between 0 and 1.")
+        if self.threshold is not None:
+            has_probabilities = self.study.has_own_probabilities or self.study.calibrates
+            outcome = self.session.sites().outcome
+            require_suited_threshold(self.threshold, outcome, self.candidates[0].method, has_probabilities)
 
     # The fits.
 
@@ -327,6 +319,20 @@ def _too_few_scores(setting: str, classes: str, sites: Federation) -> RunError:
         f"⟦{setting}⟧ needs held-back scores of each class, and the sites hold or told none of {classes} "
         f"(min-group-rows). {remedy}"
     )
+
+
+def require_suited_threshold(
+    threshold: float | Target, outcome: Outcome, method: Method, has_probabilities: bool
+) -> None:
+    if outcome.count != 2:
+        raise InputError("⟦threshold⟧ is for two classes. Name the cases with ⟦positive⟧.")
+    if method.sets_the_reference_class(outcome.column):
+        raise InputError(
+            "A ⟦threshold⟧ is for the cases, which ⟦reference⟧ does not name. Leave out the label's ⟦reference⟧, "
+            "and name the cases with ⟦positive⟧."
+        )
+    if isinstance(threshold, float) and has_probabilities and not 0 < threshold < 1:
+        raise InputError("This model has probabilities, so ⟦threshold⟧ must lie between 0 and 1.")
 
 
 def adjust(model: Model, sigmoids: Any, threshold: float | None) -> Model:

@@ -29,6 +29,11 @@ def read_plan(path: Path, flags: Mapping[str, Any]) -> tuple[Plan, list[str]]:
     `flags` say where it runs, in the place of the file's keys.
     """
     layout = read_layout(path)
+    if any(settings.get("epsilon") for settings in (layout.shared, *(table.settings for table in layout.tables))):
+        raise InputError(
+            f"{path}: a plan cannot have ⟦epsilon⟧, since its flow of patients and its manuscript need exact numbers. "
+            "Run each private analysis with fit or describe. Each site's budget adds them up."
+        )
     reader = _Reader(path, layout, _place_of(path, layout.shared, flags))
     if layout.shared_are_sound:  # Otherwise each analysis would repeat the fault in other words.
         for table in layout.tables:

@@ -14,7 +14,7 @@ from sklearn.utils import Tags, assert_all_finite, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from dsml_flower.analyses.fit.run import Run
-from dsml_flower.api.estimators import rows
+from dsml_flower.api.estimators import private, rows
 from dsml_flower.api.studies import simulate
 from dsml_flower.models.applying import Prepared, prepare
 from dsml_flower.models.model import Model
@@ -36,6 +36,10 @@ class FederatedEstimator(BaseEstimator):
     strategy: Any
     sites: int
     random_state: Any
+    epsilon: float | None
+    delta: float | None
+    bounds: private.StatedBounds
+    levels: private.StatedLevels
     run_: Run
 
     @property
@@ -102,6 +106,32 @@ class FederatedEstimator(BaseEstimator):
             text = f"{run._contents.strategy} stopped before it settled. print(estimator.run_) says more."
             warnings.warn(text, ConvergenceWarning, stacklevel=3)
         return run
+
+    def _run_privately(
+        self,
+        X: Any,
+        y: np.ndarray,
+        sites: ArrayLike | int | None,
+        sample_weight: ArrayLike | None,
+        settings: dict[str, Any],
+    ) -> Run:
+        """Run a study with `epsilon`. The `settings` have the strategy, and the label's bounds or levels."""
+        if sample_weight is not None:
+            raise InputError("epsilon cannot be combined with sample_weight: it has no private form.")
+        frame = private.frame_of(X, y)
+        settings = settings | {"label": rows.LABEL, "epsilon": self.epsilon, "delta": self.delta}
+        settings["bounds"] = private.bounds_by_column(self.bounds, self.levels, frame) | settings.get("bounds", {})
+        settings["levels"] = dict(self.levels or {}) | settings.get("levels", {})
+        settings["strategy"] = clone(settings["strategy"], safe=False)
+        if self.random_state is not None:
+            settings["seed"] = self._seed()
+
+        site_of_row = rows.checked_sites(self.sites if sites is None else sites, len(frame))
+        with silenced():
+            if isinstance(site_of_row, int):
+                return simulate(data=frame, sites=site_of_row, **settings)
+            by_site = {site: frame[site_of_row == site] for site in dict.fromkeys(site_of_row.tolist())}
+            return simulate(data=by_site, **settings)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):

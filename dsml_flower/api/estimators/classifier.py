@@ -11,7 +11,9 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
+from dsml_flower.analyses.fit.run import Run
 from dsml_flower.api.estimators.base import FederatedEstimator
+from dsml_flower.api.estimators.private import StatedBounds, StatedLevels, require_epsilon_for
 from dsml_flower.api.estimators.rows import LABEL, table_of
 from dsml_flower.families import DEFAULT_FOR_CLASSES
 from dsml_flower.flower_adapters.in_a_study import innermost
@@ -19,6 +21,7 @@ from dsml_flower.flower_adapters.stock_dsvm import DSVM, MeasuredDSVM
 from dsml_flower.methods.svm import dsvm
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
+from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.table import Column
 
 
@@ -30,6 +33,9 @@ class FederatedClassifier(ClassifierMixin, FederatedEstimator):
     sites: into how many even parts `fit` deals the rows when it is not told each row's site.
     class_weight: "balanced", or a mapping from classes to their weights.
     random_state: seeds the dealing and the training. Without it the strategy's seed does, so a fit can be repeated.
+    epsilon, delta: fit with differential privacy, whose noise no seed repeats. Nothing is then learnt from the rows
+        without noise, so it needs `classes`, and the `bounds` or `levels` of each column.
+    bounds: (low, high) by column, or one pair for all. An array's columns are x0, x1 and so on.
     After `fit`, `run_` is the run, with its report and its warnings.
     """
 
@@ -40,15 +46,29 @@ class FederatedClassifier(ClassifierMixin, FederatedEstimator):
         sites: int = 4,
         class_weight: Mapping[Any, float] | str | None = None,
         random_state: Any = None,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        bounds: StatedBounds = None,
+        levels: StatedLevels = None,
+        classes: ArrayLike | None = None,
     ) -> None:
         self.strategy = strategy
         self.sites = sites
         self.class_weight = class_weight
         self.random_state = random_state
+        self.epsilon = epsilon
+        self.delta = delta
+        self.bounds = bounds
+        self.levels = levels
+        self.classes = classes
 
     def fit(self, X: Any, y: Any, sites: ArrayLike | int | None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Run the study. `sites` names each row's site, or is a number of even parts."""
         X, y = self._training_rows(X, y)
+        if self.epsilon is not None:
+            self.run_ = self._fit_privately(X, y, sites, sample_weight)
+            return self
+        require_epsilon_for(delta=self.delta, bounds=self.bounds, levels=self.levels, classes=self.classes)
         check_classification_targets(y)
         self.classes_, class_indices = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -61,6 +81,20 @@ class FederatedClassifier(ClassifierMixin, FederatedEstimator):
         settings = {"distinct_levels": [LABEL], "categorical": [LABEL], "class_weight": self._weights_by_name(y)}
         self.run_ = self._run(self._for_a_search(), table, sites, sample_weight, settings)
         return self
+
+    def _fit_privately(
+        self, X: Any, y: np.ndarray, sites: ArrayLike | int | None, sample_weight: ArrayLike | None
+    ) -> Run:
+        """A row whose class is not among `classes` is left out."""
+        if self.classes is None:
+            raise InputError("With epsilon, the classes cannot be taken from y. List them, as in classes=[0, 1].")
+        self.classes_ = np.unique(self.classes)
+        name_of = dict(zip(self.classes_.tolist(), self._class_names, strict=True))
+        names = np.array([name_of.get(label) for label in y.tolist()], object)
+        settings = {"strategy": self.strategy, "class_weight": self.class_weight}
+        settings |= {"levels": {LABEL: self._class_names}, "distinct_levels": [LABEL]}
+        settings["not_missing"] = [f"{LABEL}={name}" for name in self._class_names if name in USUAL_MISSING]
+        return self._run_privately(X, names, sites, sample_weight, settings)
 
     def predict(self, X: Any) -> np.ndarray:
         predicted = self._applied(X, lambda rows: rows.predictor.predict(rows.X))

@@ -113,6 +113,8 @@ class Drafter:
         members = self.register.members()
         self._require_feasible(names, presences, table)
         masked = study.masked or any(presence.min_sites_in_total > 1 for presence in presences.values())
+        if study.epsilon is not None:
+            masked = len(names) > 1
         replies = tuple(map(name_of, self.analysis.replies(masked)))
         settings = replace(study.without(*_COORDINATOR_SETTINGS), masked=masked, table=table).to_settings()
         settings |= self.analysis.stated_settings()

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flwr.app import Message, RecordDict
 
@@ -17,12 +17,15 @@ from dsml_flower.engines.grid.link import Link
 from dsml_flower.engines.grid.nodes import pair_up
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.messages import Header
+from dsml_flower.protocol.opening_messages import Open, Opening
 from dsml_flower.protocol.roster import Roster, SitesFailed, unusable
 from dsml_flower.protocol.shared_trips import Trip
 from dsml_flower.protocol.study_messages import Describe, Description, Introduction
 from dsml_flower.support.errors import InputError, LabelIsMeasurement
 from dsml_flower.support.log import log
 from dsml_flower.support.text import check_site_name, listed, quoted, sites_named
+
+FirstRequest = Describe | Open
 
 
 class _Heard(NamedTuple):
@@ -32,8 +35,13 @@ class _Heard(NamedTuple):
 
 
 def gather(
-    link: Link, request: Describe, header: Header, expected: int | Sequence[str] | None, waited: float, began: float = 0
-) -> dict[str, Introduction]:
+    link: Link,
+    request: FirstRequest,
+    header: Header,
+    expected: int | Sequence[str] | None,
+    waited: float,
+    began: float = 0,
+) -> dict[str, Any]:
     """Make the first trip, and return each site's introduction by its name.
 
     Sites that are expected by name have `waited` seconds from `began` to connect.
@@ -69,8 +77,10 @@ def gather(
     return introductions
 
 
-def _read_introduction(content: RecordDict, request: Describe, header: Header) -> Introduction:
+def _read_introduction(content: RecordDict, request: FirstRequest, header: Header) -> Introduction | Opening:
     """Decode a site's first reply: a full description if it came in the clear, and else an introduction alone."""
+    if isinstance(request, Open):
+        return wire.decode(Opening, content)
     is_full = not request.masked and wire.type_of(content) != Introduction.wire_name
     introduction = wire.decode(Description if is_full else Introduction, content)
     if isinstance(introduction, Description) and len(introduction.folds) != len(header.split.folds):
@@ -89,9 +99,9 @@ def _with_likely_names(causes: dict[str, str], expected: Sequence[str] | None, r
     return {site: cause if site in expected else cause + hint for site, cause in causes.items()}
 
 
-def _ask(link: Link, request: Describe, header: Header, sites: Iterable[str]) -> _Heard:
+def _ask(link: Link, request: FirstRequest, header: Header, sites: Iterable[str]) -> _Heard:
     contents = wire.encode_requests(dict.fromkeys(sites, (request, header)))
-    sent, replies = link.send(Trip(contents, Describe.message_type, Describe.doing))
+    sent, replies = link.send(Trip(contents, request.message_type, request.doing))
     stated_names = {}
     for message, reply in zip(sent, pair_up(sent, replies), strict=True):
         name = name_in(reply)
@@ -100,7 +110,7 @@ def _ask(link: Link, request: Describe, header: Header, sites: Iterable[str]) ->
     return _Heard(sent, replies, stated_names)
 
 
-def _ask_the_named(link: Link, request: Describe, header: Header, deadline: float) -> _Heard:
+def _ask_the_named(link: Link, request: FirstRequest, header: Header, deadline: float) -> _Heard:
     """Ask nodes as they connect, until the sites that the request names are found or the deadline passes.
 
     Flower may know other nodes too. Those tell only their name, and are then left alone.

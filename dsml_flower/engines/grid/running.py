@@ -3,13 +3,15 @@
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from typing import Any
 
 from flwr.serverapp import Grid
 
-from dsml_flower.engines.grid.first_trip import gather
+from dsml_flower.engines.grid.first_trip import FirstRequest, gather
 from dsml_flower.engines.grid.link import Link
 from dsml_flower.engines.grid.nodes import wait_for_nodes
 from dsml_flower.protocol.messages import QUERY, Header, Proposal, Request
+from dsml_flower.protocol.opening_messages import Open, Opening
 from dsml_flower.protocol.roster import Roster
 from dsml_flower.protocol.shared_trips import Trip
 from dsml_flower.protocol.study_messages import Describe, Introduction
@@ -47,6 +49,12 @@ class StudyLink(Link):
         return self.trips + getattr(self.grid, "extra_trips", 0)  # SecAgg+ makes several trips of one.
 
     def introduce(self, request: Describe, header: Header) -> dict[str, Introduction]:
+        return self._first_trip(request, header)
+
+    def open_privately(self, request: Open, header: Header) -> dict[str, Opening]:
+        return self._first_trip(request, header)
+
+    def _first_trip(self, request: FirstRequest, header: Header) -> dict[str, Any]:
         """Make the first trip. Then refuse a recode for a site that the study does not have, if that can be known."""
         introductions = gather(self, request, header, self._expected, self._study.wait, self.began)
         if self._knows_the_sites:  # The engine has then checked the recodes against them.

@@ -73,6 +73,12 @@ def compare_study(
     test, policy: a table and a policy from Python, which take the place of the study's files.
     """
 
+    if study.epsilon is not None:
+        raise InputError(
+            "⟦epsilon⟧ cannot be combined with compare: its baselines and scores are exact. To see what the noise costs, "
+            "run fit with ⟦test⟧, with and without ⟦epsilon⟧."
+        )
+
     def compare(chosen: Study) -> Comparison:
         require_comparable(chosen)
         return _compare(chosen, sources, choices_of(chosen, varied, seeds), fedavg, test, policy)

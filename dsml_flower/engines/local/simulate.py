@@ -20,6 +20,7 @@ from dsml_flower.engines.local.external_table import ExternalRows, is_a_site, ma
 from dsml_flower.engines.local.local_cohort import require_cohort
 from dsml_flower.engines.local.local_sites import TEST, agreement_of, read_sites, simulated_sites, split_sites
 from dsml_flower.engines.local.owner_warnings import OwnerWarnings, owner_warnings
+from dsml_flower.engines.local.private_tables import private_tables, schema_of
 from dsml_flower.evaluation.measures import guessing_warnings
 from dsml_flower.report.contents import Report
 from dsml_flower.site.site_file import read_policy
@@ -34,13 +35,15 @@ from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable
 from dsml_flower.support.log import log, log_reported
-from dsml_flower.support.notices import for_owner
+from dsml_flower.support.notices import Notice, for_owner
 from dsml_flower.support.text import counted, listed
 from dsml_flower.tables.filling import BY_THE_DESIGN, Filling
 from dsml_flower.tables.formula.specification import specified
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
+
+_TEST_FILE_IS_NOT_COVERED = "The test file was scored exactly. The guarantee does not cover the patients in it."
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,8 @@ def simulate_analysis(
     if test is None:
         test = study.test
 
+    if study.epsilon is not None:
+        return _simulate_privately(analysis, sources, test, policy, route)
     given, tables, doubts, test_file = _read(analysis, sources, test, policy)
 
     jobs = study.jobs or cores.available_cores()
@@ -92,6 +97,31 @@ def simulate_analysis(
         _add_what_no_site_saw(results._contents, study, policy, given, tables)
         if test_file is not None and isinstance(results, Run):
             _add_test_scores(results, test_file)
+    return results
+
+
+def _simulate_privately(
+    analysis: Analysis, sources: Mapping[str, Any], test: Any, policy: Policy, route: Route
+) -> Results:
+    """Run a private study. Though all rows are at hand, its results get nothing from them but through the sites."""
+    study = analysis.study
+    require_device(study.device)
+    if test is not None and is_a_site(test, sources):
+        raise InputError("The ⟦test⟧ file is scored exactly, so with ⟦epsilon⟧ it cannot be a site's own.")
+    log.info("Reading %s", counted(len(sources), "table"))
+    tables = private_tables(sources, study, policy)
+    _require_expected_sites(study, tables)
+    study.check_recode_sites([*sources, *tables, TEST])
+    test_file = None
+    if test is not None:
+        test_file = _TestFile(test, study.without("epsilon", "delta", "bounds"), site_sources={}, site_tables={})
+        test_file.read(schema_of(tables, study), list(tables))  # A fault in it must not cost any budget.
+
+    with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
+        results = _run_on_the_engine(analysis, tables, policy, route)
+        if test_file is not None and isinstance(results, Run):
+            _add_test_scores(results, test_file)
+            results._contents.notes.append(Notice.general(_TEST_FILE_IS_NOT_COVERED))
     return results
 
 

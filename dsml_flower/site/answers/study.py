@@ -7,6 +7,8 @@ training rows when there is no validation, to see whether it gives everyone the 
 import json
 import math
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +52,7 @@ from dsml_flower.support.log import site_log
 from dsml_flower.tables.agreement.patient_summary import in_patients
 from dsml_flower.tables.agreement.summary import Summary, names_only, summarise
 from dsml_flower.tables.checks.findings import file_warnings
+from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
 _TRIED_ROWS = 1_000  # over all classes
@@ -158,26 +161,36 @@ def _tried(predictor: Predictor, rows: Rows) -> Tried:
 @handles(Deliver)
 def deliver(request: Deliver, rows: Rows) -> Delivered:
     """Store the finished model, and try it on the site's rows if asked to."""
-    out = rows.site.out
     predictor = at_own_site(predictor_from(request.arrays, rows.schema), rows)
     reply = _tried(predictor, rows) if request.tried else Delivered()
-    if out is None:
-        return reply
+    own_results = None
+    if rows.study_folder is not None:
+        own_results = {"site": rows.site.name, "rows": len(rows.y), **rows.outcome.described(rows.y)}
+    keep_model(predictor, rows.schema, Call(rows.site, rows.run, rows.header), rows.study_folder, own_results)
+    return reply
+
+
+def keep_model(
+    predictor: Predictor, schema: Schema, call: Call, folder: Path | None, own_results: dict[str, Any] | None = None
+) -> None:
+    """Store the model in a consortium's `folder` for the study, or else in the site's output folder, if it has one."""
+    site = call.site
+    if site.out is None:
+        return
     # With the site's own codes, to predict as it trained.
-    options = rows.site.options_for(replace(rows.schema.options, site=rows.site.name), rows.header.proposal.table)
-    model = to_model_file(replace(rows.schema, options=options), predictor)
-    folder = rows.study_folder
+    options = site.options_for(replace(schema.options, site=site.name), call.header.proposal.table)
+    model = to_model_file(replace(schema, options=options), predictor)
     try:
         if folder is None:
-            write_atomically({out / "models" / f"{rows.run}.npz": model, out / MODEL: model})
-        else:
-            add_own_results(folder, {"site": rows.site.name, "rows": len(rows.y), **rows.outcome.described(rows.y)})
-            write_atomically({folder / MODEL: model})
+            write_atomically({site.out / "models" / f"{call.run}.npz": model, site.out / MODEL: model})
+            return
+        if own_results is not None:
+            add_own_results(folder, own_results)
+        write_atomically({folder / MODEL: model})
     except InputError as error:
         raise InputError(
             "it cannot store the model. Its operator should check the output folder.", str(error)
         ) from None
-    return reply
 
 
 @handles(Propose)

@@ -209,15 +209,15 @@ def split_at_random(
         elif by == "quantity":
             strata = np.zeros_like(strata)
         owners = _skewed_owners(strata, sites, skew, np.random.default_rng(seed))[patient_of_row]
-    return _dealt(table, owners, sites)
+    return dealt(table, owners, sites)
 
 
 def deal_all_to_first_site(table: Table, sites: int) -> dict[str, Table]:
     """Give all rows to the first of the sites, and an empty table to each of the others."""
-    return _dealt(table, np.zeros(table.n_rows, int), sites)
+    return dealt(table, np.zeros(table.n_rows, int), sites)
 
 
-def _dealt(table: Table, owners: np.ndarray, n_sites: int) -> dict[str, Table]:
+def dealt(table: Table, owners: np.ndarray, n_sites: int) -> dict[str, Table]:
     """Return the tables of site-1, site-2 and so on, given the index of each row's site."""
     table = replace(table, origin=replace(table.origin, dealt=True))
     n_digits = len(str(n_sites))
