@@ -40,7 +40,7 @@ def results(report: Report) -> list[str]:
         lines += section.headlines(report)
     if not report.scored and not report.has_result_besides_scores:
         has_tried = any(section.is_scored_unasked for section in report.sections)
-        remedy = "other patients, in a ⟦test⟧ file" if has_tried else "⟦cv=5⟧ or ⟦holdout=0.2⟧"
+        remedy = "other patients, in a ⟦test⟧ file" if has_tried or report.privacy else "⟦cv=5⟧ or ⟦holdout=0.2⟧"
         lines.append(spelled(f"The model was not scored on unseen rows: use {remedy}."))
     return lines
 
@@ -48,11 +48,13 @@ def results(report: Report) -> list[str]:
 def account(report: Report) -> list[str]:
     """Return the sentences on which rows were used, and for what."""
     framing = framing_of(report)
+    masked = ", with every sum masked" if report.masked else ""
+    where = f"at {counted(len(report.sites), 'site')}, in {counted(report.trips, 'trip')}{masked}"
+    if report.privacy is not None:
+        return [f"{framing.action} {report.privacy.about_patients} (a noisy count) {where}."]
     sentences = flow_words.summary(report, framing.steps_shown_if_zero)
     if report.follow_up is not None:
         sentences.append(follow_up_words.summary(report.follow_up))
-    masked = ", with every sum masked" if report.masked else ""
-    where = f"at {counted(len(report.sites), 'site')}, in {counted(report.trips, 'trip')}{masked}"
     return [*sentences, f"{framing.action} {counted(report.rows, 'row')} {where}."]
 
 

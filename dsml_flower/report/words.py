@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from dsml_flower.report import privacy
 from dsml_flower.report.blocks import Remark
 from dsml_flower.report.comparison import Comparison, Failed
 from dsml_flower.report.contents import Report
@@ -28,6 +29,8 @@ _MAX_NAMED_AS_WITHHELD = 4
 
 def disclosure(report: Report) -> str:
     """Return one line on what left the sites."""
+    if report.privacy is not None:
+        return f"{privacy.guarantee(report.privacy)} {privacy.assumption(report.privacy)}"
     if report.rows_disclosed:
         rows = counted(report.rows_disclosed, "training row")
         if "rows" not in report.sent.in_the_clear:
@@ -73,7 +76,10 @@ def traffic(report: Report) -> Grid:
         if absentee.name not in participants:
             rows[f"{absentee.name} (absent)"] = _traffic_cells("0" if absentee.rows == 0 else "", absentee)
     header = ["site", "rows", "bytes sent", "received", "rows disclosed"]
-    return Grid(header, [[name, *cells] for name, cells in rows.items()])
+    grid = Grid(header, [[name, *cells] for name, cells in rows.items()])
+    if report.privacy is None:
+        return grid
+    return grid.with_columns([column for column, name in enumerate(header) if name != "rows"])
 
 
 def _traffic_cells(rows_held: str, site: Traffic) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from dsml_flower.analyses.fit import delivery, protection
 from dsml_flower.analyses.fit.choosing import Chosen, with_joins_undone_on_failure
+from dsml_flower.analyses.fit.private import fit_privately, with_private_defaults
 from dsml_flower.analyses.fit.replies import replies_of_a_fit
 from dsml_flower.analyses.fit.run import Run
 from dsml_flower.analyses.fit.trials.choosing import chooser_for
@@ -17,7 +18,9 @@ from dsml_flower.methods.base import Fit, Method, as_list
 from dsml_flower.methods.needs import Needs
 from dsml_flower.models.model import Model
 from dsml_flower.protocol.messages import Reply
-from dsml_flower.protocol.study_messages import Introduction
+from dsml_flower.protocol.opening_messages import Opening
+from dsml_flower.protocol.private_sites import PrivateSites
+from dsml_flower.protocol.study_messages import Delivered, Introduction
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import settings_of
 from dsml_flower.report.scores import Validation
@@ -25,6 +28,8 @@ from dsml_flower.study import model_notes
 from dsml_flower.study.analysis import Analysis, Outcomes, Warnings, jobs_for_the_first_trip
 from dsml_flower.study.participants import is_masked
 from dsml_flower.study.preparation import FOR_A_FIT, Preparation
+from dsml_flower.study.private.allowed import require_private_form
+from dsml_flower.study.private.opening import require_stated_columns
 from dsml_flower.study.reporting import event_of, warn
 from dsml_flower.study.scored_rows import keep_to_the_scored_rows
 from dsml_flower.study.scoring import Scorer
@@ -49,20 +54,30 @@ class Fitting(Analysis):
     fallback: Fallback | None = None  # If `method` stands in for `auto`, whose trials could not be held.
 
     def __post_init__(self) -> None:
+        if self.study.epsilon is not None:
+            require_private_form(self.study, self.method)
+            require_stated_columns(self.study.column_options())
         if self.needs().is_protected_by_flower:
             protection.require_protectable(self.study)
 
     @classmethod
     def of(cls, study: Study) -> Self:
+        if study.epsilon is not None:
+            study = with_private_defaults(study)
         method = study.make_method()
         held = method.settings_for_the_study()  # An installed method may have a default, such as its family.
         study = study.having(**{name: value for name, value in held.items() if getattr(study, name) is None})
+        if study.epsilon is not None:  # Resolving would stop at the first setting that the method lacks.
+            require_private_form(study, method)
         return cls(study.resolved(method), method)
 
     def needs(self) -> Needs:
-        return self.method.needs_in_full()
+        needs = self.method.needs_in_full()
+        return needs if self.study.epsilon is None else needs.in_a_private_study()
 
     def replies(self, masked: bool) -> list[type[Reply]]:
+        if self.study.epsilon is not None:
+            return [Opening, *self.needs().replies, Delivered]
         return replies_of_a_fit(self.study, self.needs(), masked)
 
     def preparation(self) -> Preparation:
@@ -113,6 +128,11 @@ class Fitting(Analysis):
             model=chosen.fitted.model,
             event=event,
         )
+
+    def run_privately(self, sites: PrivateSites) -> Outcomes:
+        outcomes = fit_privately(self.study, self.method, sites)
+        outcomes.findings.notes += _notes_on_an_unlisted(self.study.strategy_name, self.method)
+        return outcomes
 
     def _warnings_on_promised_probabilities(self, chosen: Chosen) -> list[Notice]:
         """Warn if the method's `Needs` promise probabilities in vain. Refuse if the study has asked for them."""
