@@ -20,6 +20,7 @@ from dsml_flower.models.applying import Prepared, prepare
 from dsml_flower.models.model import Model
 from dsml_flower.report.convergence import Convergence
 from dsml_flower.support.cores import single_threaded_blas
+from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import silenced
 from dsml_flower.support.notices import as_notices
 from dsml_flower.tables.checks.findings import file_warnings

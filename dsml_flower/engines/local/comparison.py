@@ -75,8 +75,8 @@ def compare_study(
 
     if study.epsilon is not None:
         raise InputError(
-            "⟦epsilon⟧ cannot be combined with compare: its baselines and scores are exact. To see what the noise costs, "
-            "run fit with ⟦test⟧, with and without ⟦epsilon⟧."
+            "⟦epsilon⟧ cannot be combined with compare: its baselines and scores are exact. To see what the noise "
+            "costs, run fit with ⟦test⟧, with and without ⟦epsilon⟧."
         )
 
     def compare(chosen: Study) -> Comparison:

@@ -114,7 +114,7 @@ def _warnings_on_the_guarantee(privacy: Privacy) -> list[Notice]:
         )
     if privacy.delta * privacy.noisy_patients >= 1:
         warnings.append(
-            f"A ⟦delta⟧ of {privacy.delta:g} is not small beside 1 in {privacy.about_patients}, so as it is stated, the "
+            f"A ⟦delta⟧ of {privacy.delta:g} is not small beside 1 in {privacy.about_patients}, so the stated "
             "guarantee would allow some patient to be exposed. Use a smaller one."
         )
     return list(map(Notice.general, warnings))
