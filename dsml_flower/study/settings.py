@@ -296,7 +296,8 @@ class Study(
             tries_methods=method.tries_methods,
             unasked_folds=_FOLDS if method.tries_methods else 0,
         )
-        if study.tunes and study.cv is None and study.holdout is None and study.test is None:
+        is_scored = study.cv is not None or study.holdout is not None or study.test is not None
+        if study.tunes and not is_scored and study.epsilon is None:
             study = replace(study, cv=_FOLDS)  # Otherwise the only scores to be seen would be those that chose.
         method.require_suited(study.column_options())
         return study
