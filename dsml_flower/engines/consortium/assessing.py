@@ -6,6 +6,7 @@ from typing import Any
 
 from dsml_flower.disclosure.fellows import KNOWN_KEYS
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.engines.consortium.request_cost import refusal_by_the_ledger
 from dsml_flower.engines.local.check import check_files
 from dsml_flower.site.approvals.approval import Approval
 from dsml_flower.site.approvals.earlier_studies import NearStudy, near_studies
@@ -30,6 +31,7 @@ def assess(request: Approval, site_file: Path, out: Path, scratch: Memory | None
             study = _study_of(request, site_file)
             findings = check_files(study, with_study=True, each_strategy=False, scratch=scratch)
         site = read_site_file(site_file)
+        by_the_ledger = refusal_by_the_ledger(request, site) if request.is_private else ""
     except InputError as error:
         return Assessment(problems=(str(error),))
 
@@ -39,6 +41,8 @@ def assess(request: Approval, site_file: Path, out: Path, scratch: Memory | None
     if verdict is not None:
         reason = verdict.why if verdict.refusal is None else f"under {verdict.refusal.rule}, {verdict.refusal.why}"
         problems = [reason] if verdict.answer == "no" else []
+    if by_the_ledger:  # It knows what was spent, which the rehearsal does not.
+        problems = [by_the_ledger]
     fellows = {fellow.name: fellow.fingerprint for fellow in request.scope.fellows if fellow.name != site.name}
     if request.scope.masked:  # The rehearsal had stand-ins for the other sites' keys.
         refusal = KNOWN_KEYS.judge(fellows, site.policy)
@@ -53,7 +57,7 @@ def assess(request: Approval, site_file: Path, out: Path, scratch: Memory | None
         problems.append(str(error))
     return Assessment(
         patients=patients,
-        fewer_than=_bound_on_a_small_number(patients, site.policy),
+        fewer_than=None if request.is_private else _bound_on_a_small_number(patients, site.policy),
         near=tuple(near),
         near_runs=findings.near,
         unmatched=any(file.unmatched for file in findings.files),

@@ -14,6 +14,7 @@ from rich.console import RenderableType
 
 from dsml_flower.engines.consortium.assessing import assess, earlier_studies_in
 from dsml_flower.engines.consortium.plan_view import assessed_plan_entry, plan_entry
+from dsml_flower.engines.consortium.request_cost import cost_of
 from dsml_flower.engines.consortium.site_loop import SETTINGS
 from dsml_flower.report.formats import Grid
 from dsml_flower.report.terminal import line, table
@@ -57,9 +58,16 @@ def assessed_entry_of(
     site_file = folder / SETTINGS
     out = approvals.folder.parent
     if request.analyses:
-        return entry_of(request, approvals, known) | assessed_plan_entry(request, known, site_file, out)
+        assessed = assessed_plan_entry(request, known, site_file, out)
+    else:
+        assessed = _assessed_study_entry(request, known, site_file, out)
+    assessed["in_brief"] = cost_of(request, site_file) | assessed["in_brief"]
+    return entry_of(request, approvals, known) | assessed
+
+
+def _assessed_study_entry(request: Approval, known: Sequence[Approval], site_file: Path, out: Path) -> dict[str, Any]:
     assessment = assess(request, site_file, out)
-    return entry_of(request, approvals, known) | {
+    return {
         "patients": assessment.patients,
         "earlier_studies": earlier_studies_in(assessment.near),
         "can_serve": not assessment.problems,

@@ -30,6 +30,8 @@ from dsml_flower.protocol.masking import SiteKey, key_fingerprint
 from dsml_flower.report.terminal import line, remark
 from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.keys import secret_in
+from dsml_flower.site.ledger.statement import statement_of
+from dsml_flower.site.ledger.view import budget_summary
 from dsml_flower.support import locks
 from dsml_flower.support.text import counted, listed, quoted, quoted_phrase
 
@@ -158,6 +160,7 @@ def of_site(folder: Path) -> dict[str, Any]:
     entries = {request.id: entry_of(request, approvals, known) for request in known}
     contact = Contact.read(folder)
     running = locks.is_held(folder / LOCK)
+    statement = statement_of(site)
     return {
         "name": site.name,
         "fingerprint": key_fingerprint(SiteKey(secret_in(Path(site.out))).public),
@@ -169,6 +172,7 @@ def of_site(folder: Path) -> dict[str, Any]:
         "removed": contact.removed,
         "trouble": contact.trouble if running or contact.removed else None,
         "tables": list(site.all_tables),
+        "budget": statement.as_dict() if statement.is_in_use else None,
         "pending": [assessed_entry_of(request, approvals, known, folder) for request in pending],
         "approved": [entry for entry in entries.values() if entry["state"] == "approved"],
         "closed": [entry for entry in entries.values() if entry["state"] not in ("approved", "pending")],
@@ -197,6 +201,8 @@ def site_summary(status: dict[str, Any], folder: str, verbose: bool = False) -> 
     if status["removed"]:
         return  # No request or approval can be used any more.
     pending = status["pending"]
+    if status["budget"]:
+        yield from budget_summary(status["budget"], with_studies=verbose or not pending, verbose=verbose)
     if verbose or not pending:
         yield from _answered(status)
     elif status["approved"]:  # what waits must fit on one screen

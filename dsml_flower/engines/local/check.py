@@ -15,6 +15,7 @@ from dsml_flower.disclosure.cohorts import NearEarlierStudy
 from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.engines.local.check_budget import note_budgets
 from dsml_flower.engines.local.check_findings import CheckFindings, describe_file
 from dsml_flower.engines.local.check_sources import Source, sources_of
 from dsml_flower.engines.local.local_sites import (
@@ -117,6 +118,7 @@ class _Check:
             )
         elif policies and not self.findings.problems:
             self._rehearse(tables)
+        note_budgets(self.study, self.sources, tables, self.findings)
         self._note_what_is_learnt(policies)
         self._note_where_formats_go()
         return self.findings

@@ -9,7 +9,7 @@ from dsml_flower.engines.local.check_sources import Source
 from dsml_flower.engines.local.simulate import policy_of
 from dsml_flower.site.ledger.sources import ONLY_TABLE
 from dsml_flower.site.ledger.statement import Statement, statement_in, statement_of
-from dsml_flower.site.ledger.words import Price, balances, cautions, cost_in_words, refusal_in_words
+from dsml_flower.site.ledger.words import Price, balances, cost_in_words, refusal_in_words
 from dsml_flower.site.site import simulated_folder
 from dsml_flower.site.site_file import read_site_file
 from dsml_flower.study.settings import Study
@@ -55,4 +55,4 @@ def _sentences(statement: Statement, table: str, price: Price | None) -> Iterato
         yield from balances(statement.as_dict())
     else:
         yield cost_in_words([price], table, statement.tables[table], statement.policy)
-    yield from cautions(statement.policy)
+    yield from statement.cautions

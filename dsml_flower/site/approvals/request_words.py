@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dsml_flower.families import family_named, family_names
 from dsml_flower.site.approvals.approval import Approval
 from dsml_flower.site.approvals.earlier_studies import NearStudy
+from dsml_flower.site.approvals.private_words import learnt_despite_noise
 from dsml_flower.site.approvals.reply_names import without_our_module
 from dsml_flower.site.approvals.request_phrases import (
     AFTER_A_NEAR_STUDY,
@@ -39,7 +40,8 @@ _WHOLE_ROWS = "WHOLE ROWS"
 _OWN_FIGURES = "your own figures"
 _MAY_BE_NEAR = "may be near"
 _MAY_BE_REFUSED = "may be refused"
-NOTES_BY_WEIGHT = (_NEAR, _REFUSED, _WHOLE_ROWS, _OWN_FIGURES, _MAY_BE_NEAR, _MAY_BE_REFUSED, "")
+_SPENDS = "spends budget"
+NOTES_BY_WEIGHT = (_NEAR, _REFUSED, _WHOLE_ROWS, _OWN_FIGURES, _MAY_BE_NEAR, _MAY_BE_REFUSED, _SPENDS, "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +69,7 @@ def in_brief(request: Approval, assessment: Assessment, others: Sequence[Approva
         patients = f"It uses {counted(assessment.patients, 'patient')} of yours."
     return {
         "Your patients": patients,
-        **nearness_in_words(request, assessment),
+        **({} if request.is_private else nearness_in_words(request, assessment)),
         "Your site alone": learnt_alone(request, assessment),
         "Reasons for a no": "\n".join(objections(request, assessment))
         or "None. On your patients, your rules allow it.",
@@ -91,6 +93,8 @@ def what_to_note(request: Approval, assessment: Assessment) -> str:
         return _NEAR
     if assessment.problems:
         return _REFUSED
+    if request.is_private:
+        return _SPENDS
     if "rows" in scope.in_the_clear:
         return _WHOLE_ROWS
     if scope.own_results or not scope.masked or len(scope.fellows) == 2:
@@ -173,6 +177,8 @@ def _beyond(scope: Scope, other: Scope) -> Iterator[str]:
 def learnt_alone(request: Approval, assessment: Assessment) -> str:
     """Say what the coordinator would learn about this site by itself."""
     scope = request.scope
+    if request.is_private:
+        return learnt_despite_noise(scope)
     size = "its size"
     if assessment.fewer_than is not None:
         size = f"that it adds fewer than {assessment.fewer_than} patients, but not how many or whether any"
@@ -234,6 +240,8 @@ def objections(request: Approval, assessment: Assessment) -> Iterator[str]:
             f"Your table has no values of {listed(assessment.lacking)}. Unless other sites have, it cannot run even "
             "after a yes. If the name looks misspelt, say no and tell the analyst."
         )
+    if request.is_private:
+        return  # Alone, or with one other, a site adds all the noise itself.
     if "rows" in scope.in_the_clear:
         yield "Whole rows of your patients leave, and the model holds them."
     if not scope.masked:

@@ -15,6 +15,12 @@ from dsml_flower.site.ledger.store import Damaged, LedgerFile, Unusable
 from dsml_flower.site.site_file import SiteFile
 from dsml_flower.support.errors import InputError
 
+_NO_LIMIT = "No limit is set on what private studies spend. To set one, write max-epsilon under [policy]."
+_NOT_COVERED = (
+    "This site also answers exact studies. The budget does not cover those, and they can show who is in a table. To "
+    "refuse them, write require-noise = true under [policy]."
+)
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -30,6 +36,16 @@ class Statement:
         has_limits = self.policy is not None and (self.policy.has_budget or self.policy.require_noise)
         return has_limits or bool(self.fault) or any(self.tables.values())
 
+    @property
+    def cautions(self) -> list[str]:
+        """What its operator should not take the budget to cover."""
+        cautions = []
+        if self.policy is not None and not self.policy.has_budget:
+            cautions.append(_NO_LIMIT)
+        if self.policy is not None and not self.policy.require_noise:
+            cautions.append(_NOT_COVERED)
+        return cautions
+
     def as_dict(self) -> dict[str, Any]:
         """Return it as `site status --json` prints it."""
         policy = self.policy or Policy()
@@ -38,6 +54,7 @@ class Statement:
             "max_delta": policy.max_delta,
             "require_noise": policy.require_noise,
             "fault": self.fault or None,
+            "cautions": self.cautions,
             "tables": [_table_as_dict(name, entries, policy) for name, entries in self.tables.items()],
         }
 

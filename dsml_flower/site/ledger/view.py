@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from dsml_flower.report.formats import Grid
-from dsml_flower.report.terminal import line, table
+from dsml_flower.report.terminal import line, remark, table
 from dsml_flower.site.ledger.words import balances
 from dsml_flower.support.text import printable
 
@@ -15,7 +15,7 @@ _PURPOSE_WIDTH = 40
 
 
 def budget_summary(budget: Mapping[str, Any], *, with_studies: bool, verbose: bool) -> Iterator[RenderableType]:
-    """Yield the terminal's view of a `Statement.as_dict`, without its fault."""
+    """Yield the terminal's view of a `Statement.as_dict`."""
     for sentence in balances(budget):
         yield line(sentence)
     rows = []
@@ -25,6 +25,10 @@ def budget_summary(budget: Mapping[str, Any], *, with_studies: bool, verbose: bo
     if rows:
         header = ["table", "charged on", "epsilon", "delta", "rho", "purpose"]
         yield table(Grid(header, rows), (0, 1, 5))
+    if budget["fault"]:
+        yield remark("Warning", budget["fault"])
+    for caution in budget["cautions"]:
+        yield remark("Note", caution)
 
 
 def _cells_of(study: Mapping[str, Any]) -> list[str]:

@@ -11,10 +11,6 @@ from dsml_flower.site.ledger.records import Entry, rho_of
 from dsml_flower.site.ledger.statement import Statement
 from dsml_flower.support.text import counted, quoted
 
-NOT_COVERED = (
-    "This site also answers exact studies. The budget does not cover those, and they can show who is in a table. To "
-    "refuse them, write require-noise = true under [policy]."
-)
 EXACT_REQUEST = "adds NO NOISE, so your privacy budget does not cover it, or bound what it shows."
 _MOST_RIGHT_GUESSES = 99  # of 100. Beyond that, the guarantee says next to nothing.
 
@@ -43,14 +39,6 @@ def balances(budget: Mapping[str, Any]) -> Iterator[str]:
         spent = f"{opening} epsilon {table['epsilon_spent']:g}{limit} at delta {budget['max_delta']:g}, in {studies}."
         left = table["largest_epsilon_left"]
         yield spent if left is None else f"{spent} {_what_is_left(left)}"
-
-
-def cautions(policy: Policy) -> Iterator[str]:
-    """Yield what a site that has a budget, or has answered private studies, should know of its policy."""
-    if not policy.has_budget:
-        yield "No limit is set on what private studies spend. To set one, write max-epsilon under [policy]."
-    if not policy.require_noise:
-        yield NOT_COVERED
 
 
 def cost_in_words(prices: Sequence[Price], table: str, entries: Sequence[Entry], policy: Policy) -> str:
