@@ -15,6 +15,7 @@ from dsml_flower.site.ledger.store import LedgerFile
 
 RHO = rho_for(1.0, DELTA)
 STORED = Path(__file__).parents[2] / "stored" / "budget-1"
+QUICK = ("removed", "a reply behind")
 
 
 def execute(path, statement):
@@ -40,7 +41,9 @@ def bern(tmp_path):
     return write_site(tmp_path / "bern", "max-epsilon = 3")
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    "damage", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in DAMAGE]
+)
 def test_damage_stops_the_answers_and_a_rebuilt_ledger_shows_no_less(bern, damage):
     ledger = bern / "budget.sqlite"
     spend(bern, "a")
