@@ -214,7 +214,6 @@ def _about_the_totals(scope: Scope, replies: Sequence[str]) -> str:
 
 def objections(request: Approval, assessment: Assessment) -> Iterator[str]:
     """Yield each reason that the operator could have to say no."""
-    scope = request.scope
     if request.is_near:
         yield (
             "The usual answer is NO. From the results together, the analyst could work out the values of a few "
@@ -240,8 +239,11 @@ def objections(request: Approval, assessment: Assessment) -> Iterator[str]:
             f"Your table has no values of {listed(assessment.lacking)}. Unless other sites have, it cannot run even "
             "after a yes. If the name looks misspelt, say no and tell the analyst."
         )
-    if request.is_private:
-        return  # Alone, or with one other, a site adds all the noise itself.
+    if not request.is_private:  # Alone, or with one other, a site adds all the noise itself.
+        yield from _objections_to_exact_figures(request.scope)
+
+
+def _objections_to_exact_figures(scope: Scope) -> Iterator[str]:
     if "rows" in scope.in_the_clear:
         yield "Whole rows of your patients leave, and the model holds them."
     if not scope.masked:
