@@ -77,28 +77,37 @@ def run(folder: Path, connection: str, out: Path | None) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the lines as one JSON list.")
 @click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Write a page for the run (or the last).")
 @click.option("--verbose", is_flag=True, help="List every figure that the coordinator learnt.")
-def audit(path: Path, run: str | None, as_json: bool, out: Path | None, verbose: bool) -> None:
-    """Summarise a site's audit log: what left, in which study, and what was refused.
+@click.option("--rebuild-ledger", is_flag=True, help="Replace a damaged or missing privacy ledger, from the log.")
+def audit(path: Path, run: str | None, as_json: bool, out: Path | None, verbose: bool, rebuild_ledger: bool) -> None:
+    """Summarise a site's audit log: what left, in which study, what was refused, and the privacy budget spent.
 
-    Given a study's folder, it shows that study. It fails if a line of the log was changed or is missing.
+    Given a study's folder, it shows that study. It fails if a line of the log was changed or is missing, or if the
+    privacy ledger shows less than the log.
 
     \b
     dsml-flower audit my-site
     dsml-flower audit my-site/studies/2027-03-01-risk-factors --out what-left.html
     """
+    from dsml_flower.cli.ledger_view import show_ledger, statement_beside
     from dsml_flower.site import audit as log
+    from dsml_flower.site.ledger.rebuilding import rebuild
 
-    path, run = _log_and_run(path, run)
+    given = path
+    path, run = _log_and_run(given, run)
+    if rebuild_ledger:
+        click.echo(printable(rebuild(path.parent)), err=as_json)
     entries = list(log.read(path))  # A line that is damaged is there as its number.
     all_lines = [entry for entry in entries if isinstance(entry, log.Line)]
     damaged = [entry for entry in entries if isinstance(entry, int)]
     lines = all_lines if run is None else _lines_of_run(all_lines, run)
     faults = log.faults_in(path)
+    statement = statement_beside(path, given)
 
     if as_json and (lines or faults):
         click.echo(json.dumps([asdict(line) for line in lines], indent=1))
     elif lines:
         _show_summary(lines, run is not None, verbose)
+        show_ledger(statement, all_lines, verbose)
     if out is not None and lines:
         _write_page(path, lines[-1].run, out)
     if damaged:
@@ -106,6 +115,8 @@ def audit(path: Path, run: str | None, as_json: bool, out: Path | None, verbose:
     if faults:
         heading = f"The chain of lines in {path} is broken."
         raise RunError("\n".join([heading, *faults[:_MAX_FAULTS_SHOWN], log.remedy_for_faults(path)]))
+    if statement.fault:
+        raise RunError(statement.fault)
     if not lines:
         raise InputError(f"{path} holds no message{'' if run is None else ' of that run'}.")
     if not as_json and all_lines[-1].seal:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.budget import NOISE_REQUIRED
 from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
@@ -198,6 +199,8 @@ def propose(request: Propose, call: Call) -> Standing:
     """Answer with the operator's decision on a study, making a request for one if there is none."""
     if call.site.out is None or not call.site.needs_approval:
         raise RunError("it is not in a consortium, and keeps no approvals.")
+    for header in [proposed.header for proposed in request.analyses] or [call.header]:
+        NOISE_REQUIRED.require(header.options.epsilon is not None, call.site.policy)  # No yes could change that.
     approvals = Approvals(call.site.out, call.site.auto_approve)
     if request.near:  # Another site found the study a few patients from an earlier one, so it needs a special yes.
         approvals.note_nearness(call.header, earlier_runs=())
