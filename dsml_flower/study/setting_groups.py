@@ -93,7 +93,7 @@ class ColumnSettings:
     auxiliary: Texts = setting((), "C,C", "Further columns that help to impute, and are not in the model.", commas=True)
     epsilon: float | None = setting(None, "E", "Add noise for differential privacy, such as 1; less is more private.")
     delta: float | None = setting(None, "D", "The delta of that guarantee (1e-6).")
-    bounds: Texts = setting((), "COL=LOW:HIGH", "With epsilon: the range to which a number is clipped.", varies=True)
+    bounds: Texts = setting((), "COL=LOW:HIGH", "With epsilon: the range to which a number is clipped.")
 
     def names_its_label(self, columns: Collection[str]) -> bool:
         return self.label is not None and column_key(self.label) in map(column_key, columns)

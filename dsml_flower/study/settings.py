@@ -81,7 +81,7 @@ class Study(
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "label", self._checked_label(self.site_column))
-        check_privacy_settings(self.epsilon, self.delta, self.bounds)
+        check_privacy_settings(self.epsilon, self.delta, self.bounds, of_a_saved_model=bool(self.columns))
         self._check_family()
         self._check_prediction()
         if self.cv == 2 and self.chooses:

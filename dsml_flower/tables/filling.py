@@ -25,6 +25,8 @@ class Filling:
 
     def of_gap(self, feature: Feature) -> str | None:
         """Return what a gap counts as, or None if that is none of the known categories."""
+        if feature.bounds is not None:
+            return f"the middle of its bounds, {feature.mean:.4g}"
         if feature.levels is None:
             return f"the training mean, {feature.mean:.4g}"
         return _stand_in(feature)

@@ -90,7 +90,7 @@ def _feature_columns(
         try:
             if feature.source is not None:
                 variable = Variable(feature.source, feature.levels is not None)
-                columns[feature.name] = made_of(feature.name, variable, sheet.cells, marks)
+                columns[feature.name] = made_of(feature.name, variable, sheet.cells, marks, bounds_of=options.bounds_of)
             elif feature.levels is None:
                 columns[feature.name] = wanted[feature.name].as_numbers(marks)
             else:

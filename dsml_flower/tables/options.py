@@ -131,7 +131,7 @@ class ColumnOptions:
                 )
 
     def _check_bounds(self) -> None:
-        check_privacy_settings(self.epsilon, self.delta, self.bounds)
+        check_privacy_settings(self.epsilon, self.delta, self.bounds, self.applies_saved_model)
         for column in parse_bounds(self.bounds):
             if self.is_categorical(column):
                 raise InputError(

@@ -39,7 +39,7 @@ from dsml_flower.tables.patients.grouping import (
 )
 from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.patients.whole_file import blank_text_among_numbers, gaps_in_file, kinds_in_file
-from dsml_flower.tables.private.reading import read_privately
+from dsml_flower.tables.private.reading import inspect_privately, read_privately
 from dsml_flower.tables.read.label_column import take_labels
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.rows.chosen_rows import ForASite, RowChoice
@@ -62,7 +62,7 @@ def read_table(
     for_a_site: ForASite | None = None,
 ) -> Table:
     """Return a source's typed table, or raise the problems of all its columns as one error."""
-    if options.epsilon is not None and not options.applies_saved_model:
+    if _is_private(options, guard):
         return read_privately(source, options, file_format, guard, patient_settings)
     table, problems = inspect_table(
         source,
@@ -92,6 +92,8 @@ def inspect_table(
 
     `within` are the positions in the file of the only rows to consider. The table then has its own rows' positions.
     """
+    if _is_private(options, guard):
+        return inspect_privately(source, options, file_format, guard, patient_settings), []
     patient_settings = patient_settings or PatientSettings()
     options = without_patient_column(options, patient_settings)
     sheet = Sheet(
@@ -132,6 +134,11 @@ def inspect_table(
     if choice is not None:
         problems = [without_places(problem, options) for problem in problems]
     return table, problems
+
+
+def _is_private(options: ColumnOptions, guard: Guard | None) -> bool:
+    """Return whether to read cell by cell. A user's own test file is read as usual, though its model is private."""
+    return options.epsilon is not None and (guard is not None or not options.applies_saved_model)
 
 
 def _keep_only(positions: np.ndarray, sheet: Sheet, choice: RowChoice | None) -> None:

@@ -136,6 +136,7 @@ class Table:
     gaps_in_file: tuple[str, ...] = ()  # under a policy, the columns that some row of the whole file may lack
     positions: np.ndarray | None = None  # in the file, while the rows of a cohort are being chosen again
     imputed_patients: tuple[int, ...] = ()  # in a completed table, those whose value of each column was drawn
+    doubts: tuple[str, ...] = ()  # in a private study, what its owner should know of how the file was read
 
     @property
     def patient_numbers(self) -> np.ndarray | None:
@@ -205,6 +206,7 @@ class Table:
             self.repeating_identifier,
             self.cohort_gaps,
             self.gaps_in_file,
+            self.doubts,
         )
         text = np.frombuffer(to_json(_About, about).encode(), np.uint8)
         optional = {
@@ -228,7 +230,7 @@ class Table:
         if "row_identities" in arrays:
             identities = Identities(arrays["row_identities"], arrays["patient_identities"])
         return cls(
-            n_rows=len(columns[0].values),
+            n_rows=len(arrays.get("0", ())),
             columns=named,
             labels=labels,
             origin=about.origin,
@@ -240,6 +242,7 @@ class Table:
             repeating_identifier=about.repeating_identifier,
             cohort_gaps=about.cohort_gaps,
             gaps_in_file=about.gaps_in_file,
+            doubts=about.doubts,
         )
 
     def digest(self) -> str:
@@ -260,3 +263,4 @@ class _About:
     repeating_identifier: str | None = None
     cohort_gaps: tuple[str, ...] = ()
     gaps_in_file: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()

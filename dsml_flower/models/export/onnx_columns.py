@@ -93,9 +93,17 @@ class Encoder:
     def _values(self, feature: Feature) -> Value:
         """Return the values of a number, with NaN for a gap."""
         if feature.source is None:
-            return self._numbers(feature.name)
-        inputs = {name: self._numbers(name, exact=True) for name in feature.columns}
+            return self._clipped(feature.name, self._numbers(feature.name))
+        inputs = {name: self._clipped(name, self._numbers(name, exact=True)) for name in feature.columns}
         return self._computed(feature.source, inputs)
+
+    def _clipped(self, name: str, values: Value) -> Value:
+        """Return a column's numbers within its bounds, if it has any. NaN stays, which ONNX's Clip does not promise."""
+        bounds = self.columns[column_key(name)].bounds
+        if bounds is None:
+            return values
+        values = values.op("Less", bounds.low).choose(bounds.low, values)
+        return (values > bounds.high).choose(bounds.high, values)
 
     def _computed(self, expression: Expression, inputs: dict[str, Value]) -> Value:
         """Return an expression's value. A missing operand makes it missing, and an undefined result is doubtful."""

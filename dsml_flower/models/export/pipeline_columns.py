@@ -99,7 +99,9 @@ def _column_of(model: Portable, feature: Feature) -> RawColumn:
 def _needs_steps_of_its_own(model: Portable, term: Term) -> bool:
     """Return whether a term is more than a column of numbers that is taken as it is."""
     feature = _feature_of(model.schema.design, term)
-    return feature.levels is not None or feature.source is not None or bool(_column_of(model, feature).named_cells())
+    if feature.levels is not None or feature.source is not None or feature.bounds is not None:
+        return True
+    return bool(_column_of(model, feature).named_cells())
 
 
 def _groups_of_terms(model: Portable) -> list[list[Term]]:

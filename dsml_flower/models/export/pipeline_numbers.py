@@ -53,7 +53,10 @@ def _reading_steps(column: RawColumn) -> list[Any]:
         for_32_bits = {float(np.float32(old)): new for old, new in for_codes.items() if abs(old) < _LARGEST_BLURRED}
         steps += _replacing_steps(object, stand_ins)
         steps += _replacing_steps(float, for_stand_ins | for_32_bits | for_codes)
-    return [*steps, _refusing_infinity()]
+    steps.append(_refusing_infinity())
+    if column.bounds is not None:
+        steps.append(applying(np.clip, a_min=column.bounds.low, a_max=column.bounds.high))
+    return steps
 
 
 def _replacing_steps(dtype: type, replacements: dict[Any, float]) -> list[FunctionTransformer]:

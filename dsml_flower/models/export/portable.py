@@ -12,6 +12,7 @@ from dsml_flower.support.text import listed, nearest, printable, quoted
 from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, level_key, site_among
 from dsml_flower.tables.new_rows import keeping_levels
+from dsml_flower.tables.private.settings import Bounds
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.recodes import parse_recodes, recode_key
@@ -26,6 +27,7 @@ class RawColumn:
     distinct: bool  # Letter case and a final dot count.
     recodes: list[dict[str, str]]  # Steps, each of which is applied all at once. An empty text is an empty cell.
     missing: frozenset[str]
+    bounds: Bounds | None = None  # A private model clips its numbers to these.
 
     def read(self, cell: str) -> str | None:
         """Return a cell after its recodes, or None if it is then missing."""
@@ -144,6 +146,7 @@ def _raw_columns(schema: Schema, site: str | None) -> dict[str, RawColumn]:
             distinct=options.lists("distinct_levels", name),
             recodes=[step for step in steps if step],
             missing=options.missing_in(name),
+            bounds=options.bounds_of(name),
         )
         key = column_key(name)
         columns[key] = replace(column, as_text=key in categories or _gives_text_a_value(column))

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from dsml_flower.support.text import listed
+from dsml_flower.support.text import counted, listed
 from dsml_flower.tables.checks.audit import cells_holding, doubtful_marks, numbers_declared_real, odd_values
 from dsml_flower.tables.checks.findings import MAX_VALUES_SHOWN, Finding
 from dsml_flower.tables.checks.missing_codes import written
 from dsml_flower.tables.checks.units import FEWEST_VALUES, apart
 from dsml_flower.tables.feature import Feature
+from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
@@ -30,6 +31,7 @@ _UNSEEN_LEVELS_SHARE = 0.25
 _MAX_KNOWN_CODES = 6
 _UNSEEN_CODES_SHARE = 0.1
 _MAX_UNSEEN_LISTED = 4
+_CLIPPED_SHARE = 0.05
 
 
 def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: Marks) -> tuple[Finding, ...]:
@@ -39,7 +41,9 @@ def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: 
     findings: list[Finding] = []
     for feature in schema.design.features:
         column = table.columns[feature.name]
-        if feature.source is not None and feature.levels is None and not column.missing().all():
+        if feature.bounds is not None and not column.missing().all():
+            findings += _outside_bounds(feature, column.values, schema.options)
+        elif feature.source is not None and feature.levels is None and not column.missing().all():
             findings += _computed(feature, column.values[~column.missing()])
         elif column.missing().all():
             if table.n_rows >= _ENOUGH_ROWS or not feature.expects_gaps:  # A few rows may all lack it by chance.
@@ -54,6 +58,15 @@ def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: 
                 words = f"it holds {listed(unseen, _MAX_UNSEEN_LISTED)}, where those rows had {known}"
                 findings.append(Finding(feature.name, "other codes", words))
     return tuple(findings)
+
+
+def _outside_bounds(feature: Feature, values: np.ndarray, options: ColumnOptions) -> Iterator[Finding]:
+    """Find many values outside a private model's bounds. Such a model does not know its training rows' means."""
+    low, high = feature.bounds or (-np.inf, np.inf)
+    n_outside = int(np.sum((values < low) | (values > high)))
+    if n_outside > _CLIPPED_SHARE * len(values) and column_key(feature.name) != column_key(options.exposure or ""):
+        words = f"{n_outside:,} of {counted(len(values), 'row')} are taken as {low:g} or {high:g}"
+        yield Finding(feature.name, "clipped", words)
 
 
 def _computed(feature: Feature, values: np.ndarray) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ MAX_VALUES_SHOWN = 6
 
 Kind = Literal[
     "code", "zero", "wild", "totals", "lists", "thousands", "zeros", "patient", "visits", "copied", "idle", "gaps",
-    "unmatched", "blank", "unit", "far", "other codes", "instant", "episodes",
+    "unmatched", "blank", "unit", "far", "other codes", "clipped", "instant", "episodes",
 ]  # fmt: skip
 
 _DECLARE = "If it means missing, use {missing}; if it is real, {real}."
@@ -71,6 +71,10 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     "blank": ("is wholly missing", "No prediction rests on it."),
     "unit": ("is unlike the training data", "Is the unit different, or does a code stand for missing (⟦missing⟧)?"),
     "far": ("holds a value far outside the training data", "Correct it, or if it means missing, use {missing}."),
+    "clipped": (
+        "lies outside the model's bounds",
+        "Is the unit different, or does a code stand for missing (⟦missing⟧)?",
+    ),
     "other codes": ("is coded unlike the training data", "If the codes mean the same, use ⟦recode⟧."),
 }
 _SITES_IN_FULL = 3

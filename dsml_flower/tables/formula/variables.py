@@ -18,6 +18,7 @@ from dsml_flower.tables.formula.computing import computed
 from dsml_flower.tables.formula.structure import Variable
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.private.settings import Bounds
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.spells import have_no_length
 from dsml_flower.tables.table import Column, Table
@@ -34,10 +35,12 @@ def made_of(
     marks: Marks,
     checked: np.ndarray | bool = True,
     are_few: Callable[[np.ndarray], bool] = lambda rows: False,
+    bounds_of: Callable[[str], Bounds | None] = lambda column: None,
 ) -> Column:
     """Return a variable's column, from `cells` by key. A row that is not `checked` will be left out anyway.
 
     As in R, a term is missing where it cannot be computed; but unless those rows `are_few`, the study is stopped.
+    A private model's term is computed from columns that are clipped to their bounds.
     """
     first = cells[column_key(variable.source.columns()[0])]
     if variable.categorical:
@@ -45,9 +48,11 @@ def made_of(
 
     def numbers(column: str) -> np.ndarray:
         try:
-            return cells[column_key(column)].as_numbers(marks).values
+            values = cells[column_key(column)].as_numbers(marks).values
         except InputError as error:
             raise error.at(f"the term {quoted(name)} needs numbers") from None
+        bounds = bounds_of(column)
+        return values if bounds is None else np.clip(values, *bounds)
 
     def fault(why: str, rows: np.ndarray) -> None:
         """Refuse the rows in which the term has no value, or only log them if they are few."""
@@ -120,7 +125,7 @@ def with_variables(table: Table, sheet: Sheet, marks: Marks, checked: np.ndarray
     for name, variable in options.variables().items():
         is_plain_column = column_key(name) in cells and variable.source.op == "column"
         if not is_plain_column and column_key(variable.source.columns()[0]) in cells:
-            made[name] = made_of(name, variable, cells, marks, checked, sheet.are_few)
+            made[name] = made_of(name, variable, cells, marks, checked, sheet.are_few, options.bounds_of)
     columns = {name: column for name, column in table.columns.items() if options.is_variable(name)} | made
     if options.impute is not None:
         columns |= _without_undefined_sources(columns, made, options)

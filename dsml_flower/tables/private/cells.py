@@ -4,15 +4,19 @@ Nothing here raises on a value. The work is done once for each distinct value, w
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dsml_flower.support.lazy import cached_property
 from dsml_flower.tables.names import SAS_ZERO, folded_key, tidy, without_leading_zeros
+from dsml_flower.tables.private.settings import Bounds
 from dsml_flower.tables.read.precision import as_decimals
 from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.columns import spelling
@@ -22,9 +26,10 @@ GAP = -1
 UNLISTED = -2
 Value = str | float  # tidy text, or a number that was stored as one; an empty cell is ""
 
-_UNREADABLE = "\ufffd"  # stands for a cell that is neither text nor a number, such as a list
+_UNREADABLE = "\ufffd"  # stands for a cell that is neither text nor a number, such as a list or a time
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.(?:[0-9]{1,2}|[0-9]{4,}))?")  # It can be read in one way only.
 _LARGEST_EXACT_INTEGER = 2**53
-_TRUTH_VALUES = {"true": "1", "false": "0"}
+TRUTH_VALUES = {"true": "1", "false": "0"}
 _SAS_ZERO_TOLERANCE = 1e-3  # relative
 
 
@@ -33,7 +38,8 @@ class Rules:
     """How a column's cells are read. It comes from the settings and the file's header."""
 
     missing: frozenset[str]  # the spellings of a missing value
-    decimal: str = "."  # the mark by which a number such as 1,234 is read, which could have either
+    bounds: Bounds | None = None
+    decimal: str = "."  # the usual mark for a number such as 1,234, which could have either
     is_decimal_stated: bool = False  # A number with the other mark is then unreadable.
     is_distinct: bool = False  # Case and a final dot tell levels apart.
     ignores_leading_zeros: bool = False
@@ -45,13 +51,29 @@ class Rules:
 
     def number(self, text: str) -> float:
         """Return the number that a text spells, or NaN."""
-        usual = self.decimal if self.is_decimal_stated or "," in text else "."
-        number = numbers.parse(text, usual)
-        if number is None and not self.is_decimal_stated:
-            number = numbers.parse(text, "," if usual == "." else ".")
-        if number is None:
-            return float(_TRUTH_VALUES.get(text.casefold(), math.nan))
-        return number
+        if _PLAIN_NUMBER.fullmatch(text) and not self.is_decimal_stated:
+            return float(text)
+        readings = self._readings(text)
+        if not readings:
+            return float(TRUTH_VALUES.get(text.casefold(), math.nan))
+        return readings[self._likeliest_mark(text, readings)]
+
+    def mark_in_doubt(self, text: str) -> str | None:
+        """Return the decimal mark by which a text is read, if the other would make another number of it."""
+        readings = self._readings(text)
+        return self._likeliest_mark(text, readings) if len(set(readings.values())) > 1 else None
+
+    def _readings(self, text: str) -> dict[str, float]:
+        """Return the text's number under each decimal mark that makes one of it."""
+        marks = self.decimal if self.is_decimal_stated else ".,"
+        readings = {mark: numbers.parse(text, mark) for mark in marks}
+        return {mark: number for mark, number in readings.items() if number is not None}
+
+    def _likeliest_mark(self, text: str, readings: Mapping[str, float]) -> str:
+        """Return the mark that puts the number within the bounds or, if that does not settle it, the usual one."""
+        usual = self.decimal if "," in text else "."
+        low, high = self.bounds or (-math.inf, math.inf)
+        return max(readings, key=lambda mark: (low <= readings[mark] <= high, mark == usual))
 
 
 @dataclass(frozen=True)
@@ -66,6 +88,11 @@ class Cells:
         if _holds_exact_floats(series):
             index, floats = pd.factorize(series.to_numpy(np.float64, na_value=np.nan), use_na_sentinel=False)
             return cls(name, floats, index, rules)
+        if series.dtype.kind in "mM":
+            return cls(name, [_UNREADABLE, ""], series.isna().to_numpy(np.int64), rules)
+        if series.dtype == pd.ArrowDtype(pa.large_string()):
+            index, texts = pd.factorize(series, use_na_sentinel=False)
+            return cls(name, list(map(_value_of, texts.to_numpy(object))), index, rules)
         if isinstance(series.dtype, pd.CategoricalDtype):
             values = [*map(_value_of, series.cat.categories), ""]
             return cls(name, values, series.cat.codes.to_numpy(np.int64) % len(values), rules)
@@ -114,12 +141,6 @@ class Cells:
         """Return each row's number, or NaN if its cell is missing, infinite or no number."""
         return np.where(self._is_blank | np.isinf(self._numbers), np.nan, self._numbers)[self.index]
 
-    def open_to_either_mark(self) -> np.ndarray:
-        """Flag the rows with a number such as 1,234, whose comma may be a decimal mark or may group thousands."""
-        if self.rules.is_decimal_stated or isinstance(self.values, np.ndarray):
-            return np.zeros(len(self.index), bool)
-        return np.array([_is_open_to_either_mark(value) for value in self.values], bool)[self.index]
-
     def places_among(self, levels: Sequence[str]) -> np.ndarray:
         """Return the place of each row's cell among these levels, or `GAP` or `UNLISTED`. The closest spelling wins."""
         by_spelling: dict[tuple[int, str], int] = {}
@@ -139,11 +160,18 @@ class Cells:
 
     def _keys(self, text: str) -> list[tuple[int, str]]:
         """Return the forms in which a cell can equal a level, each with its rank, from the strictest on."""
-        key = self.rules.key(text)
-        forms = [text, key, _TRUTH_VALUES.get(key, key)]
+        forms = [text, self.rules.key(text)]
         if self.rules.ignores_leading_zeros:
             forms.append(without_leading_zeros(text))
         return list(enumerate(forms))
+
+    def matching(self, words: re.Pattern[str]) -> np.ndarray:
+        """Flag the rows whose cell is text that matches."""
+        is_match = [isinstance(value, str) and bool(words.fullmatch(value)) for value in self.values]
+        return np.array(is_match, bool)[self.index]
+
+    def spelled(self, position: int) -> str:
+        return _text_of(self.values[position])
 
     def names(self) -> tuple[list[str], np.ndarray]:
         """Return the cells' spellings, and each row's place among them or `GAP`. A spelling may come twice."""
@@ -184,6 +212,8 @@ def _value_of(cell: object) -> Value:
         return "TRUE" if cell else "FALSE"
     if cell is None or cell is pd.NA or cell is pd.NaT:
         return ""
+    if isinstance(cell, datetime | timedelta):
+        return _UNREADABLE
     try:
         if isinstance(cell, int | np.integer) and abs(int(cell)) >= _LARGEST_EXACT_INTEGER:
             return str(cell)  # It may be a patient's number, of which every digit counts.
@@ -216,9 +246,3 @@ def _new_value(text: str) -> Value:
     """Return a recode's new value. A number is stored as one, so that the file's decimal mark does not apply to it."""
     number = numbers.parse(text, ".")
     return number if number is not None and "." in text else text
-
-
-def _is_open_to_either_mark(value: Value) -> bool:
-    if not isinstance(value, str) or "," not in value.rstrip(","):
-        return False
-    return None not in (numbers.parse(value, "."), numbers.parse(value, ","))

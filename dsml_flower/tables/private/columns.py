@@ -1,6 +1,7 @@
 """A source's columns by name, each read under the study's settings when it is first asked for."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from dsml_flower.support.text import listed, nearest, quoted
 from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, site_among
-from dsml_flower.tables.options import ColumnOptions, Guard
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.private.cells import Cells, Rules
-from dsml_flower.tables.private.source import read_source
+from dsml_flower.tables.private.formats import read_source
+from dsml_flower.tables.private.source import Naming
+from dsml_flower.tables.read.value_labels import NO_VALUE
 from dsml_flower.tables.typing.recodes import parse_recodes
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+")  # As pandas, Arrow and R write it.
@@ -21,11 +24,12 @@ _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+")  #
 class Columns:
     """The named columns of a source. Its errors depend on the header and the settings alone."""
 
-    def __init__(self, source: Any, options: ColumnOptions, file_format: FileFormat, guard: Guard | None) -> None:
-        self.source = read_source(source, options, file_format, guard)
+    def __init__(self, source: Any, options: ColumnOptions, file_format: FileFormat, naming: Naming) -> None:
+        self.source = read_source(source, options, file_format, naming)
         self.n_rows = len(self.source.cells[0]) if self.source.cells else 0
         self._options = options
         self._stated_decimal = file_format.decimal
+        self._usual_decimal = "." if self.source.commas_separate else ","
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(self.source.names):
             if not _UNNAMED.fullmatch(name):
@@ -51,7 +55,7 @@ class Columns:
     def __getitem__(self, name: str) -> Cells:
         """Return a column after the site's recodes, and then the study's."""
         if column_key(name) not in self._read:
-            cells = self._cells(name, self._options.missing_in(name))
+            cells = self._cells(name, self._options)
             for entries in (self._options.site_recode, self._options.recode):
                 cells = self._recoded(cells, entries)
             self._read[column_key(name)] = cells
@@ -60,20 +64,26 @@ class Columns:
     def without_the_study(self, name: str) -> Cells:
         """Return a column as the site's own settings read it. A study's could merge or divide its patients."""
         own = ColumnOptions(group=name, site_missing=self._options.site_missing)
-        cells = self._cells(name, own.missing_in(name) | USUAL_MISSING, own)
-        return self._recoded(cells, self._options.site_recode)
+        return self._recoded(self._cells(name, own), self._options.site_recode)
 
-    def _cells(self, name: str, missing: frozenset[str], options: ColumnOptions | None = None) -> Cells:
-        options = options or self._options
+    def _cells(self, name: str, options: ColumnOptions) -> Cells:
         place = self._places[column_key(name)][0]
         name = self.source.names[place]
+        labels = self.source.labels.get(name, {})
+        real = [f"{name}={level}" for level in USUAL_MISSING.intersection(options.levels_of(name))]
+        if real:  # A listed level, such as NA for North America, is a value.
+            options = replace(options, not_missing=(*options.not_missing, *real))
+        missing = options.missing_in(name)
+        if options.bounds_of(name) is not None:  # 99 = "refused" is no age, though nobody declared it missing.
+            missing |= {code for code, label in labels.items() if NO_VALUE.fullmatch(label)} - options.real_in(name)
         rules = Rules(
             missing=missing,
-            decimal=self._stated_decimal or self.source.decimal,
+            bounds=options.bounds_of(name),
+            decimal=self._stated_decimal or self._usual_decimal,
             is_decimal_stated=self._stated_decimal is not None,
             is_distinct=options.lists("distinct_levels", name),
             ignores_leading_zeros=options.lists("merge_levels", name),
-            labels=self.source.labels.get(name, {}),
+            labels=labels,
         )
         return Cells.of(name, self.source.cells[place], rules)
 

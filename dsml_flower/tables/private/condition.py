@@ -7,7 +7,7 @@ import numpy as np
 from dsml_flower.tables.formula.computing import UNKNOWN, truth
 from dsml_flower.tables.formula.expressions import Expression
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.private.cells import GAP
+from dsml_flower.tables.private.cells import GAP, TRUTH_VALUES
 from dsml_flower.tables.private.columns import Columns
 
 
@@ -37,8 +37,8 @@ def _test_cells(columns: Columns, options: ColumnOptions, test: Expression) -> n
         return None
     value = test.of[1].value
     if isinstance(value, str):
-        places = columns[name].places_among([value])
-        is_equal = np.where(places == GAP, UNKNOWN, places == 0)
+        places = columns[name].places_among([value, TRUTH_VALUES.get(value.casefold(), value)])  # As in R, TRUE is 1.
+        is_equal = np.where(places == GAP, UNKNOWN, places >= 0)
     else:  # A number is a code like any other in a column such as 1, 2, 3a.
         is_equal = np.where(gaps_in(name, columns, options), UNKNOWN, columns[name].numbers() == value)
     return is_equal if test.op == "==" else 1 - is_equal

@@ -10,6 +10,7 @@ from dsml_flower.tables.names import folded_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.private.cells import GAP, Cells
+from dsml_flower.tables.typing.screening import CODE_NAME, IDENTIFIER_NAME
 
 _PATIENT = "patient|patienten|participant|u?subj|subject|proband"
 _PERSON = f"{_PATIENT}|pat|pt|person|child|individual|respondent|member|customer|animal|donor|nhs"
@@ -24,6 +25,16 @@ _IDENTIFIER_NAMES = [
         r"id|uid|uuid|identifier|(?:record|case|user)[\W_]?(?:id|no|nr|number)",
     )
 ]
+_NAMES_A_PERSON = re.compile(rf"(?:.*[\W_])?(?:{_PERSON})(?:[\W_]?(?:{_NUMBER}|code|name))?|(?:full)?name", re.I)
+# Values of these are shared by many patients.
+_NAMES_A_PLACE = re.compile(r"(?:hospital|clinic|ward|unit|practice|provider|doctor|trial)[\W_]?(?:id)?$", re.I)
+
+
+def may_name_patients(name: str) -> bool:
+    """Return whether a column's name leaves it likely that it is a patient's identifier."""
+    if CODE_NAME.search(name) or _NAMES_A_PLACE.search(name):
+        return False
+    return bool(IDENTIFIER_NAME.search(name) or _NAMES_A_PERSON.fullmatch(name) or marked_as_identifier([name]))
 
 
 def marked_as_identifier(names: Sequence[str]) -> str | None:

@@ -4,11 +4,14 @@ Each row's values, and whether it is kept, follow from that row, the settings an
 no other row. Every error here is one of the settings or of the header.
 """
 
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.log import log, site_log
 from dsml_flower.support.text import listed, nearest, quoted
 from dsml_flower.tables.feature import OTHER_LEVEL
 from dsml_flower.tables.file_format import FileFormat
@@ -21,11 +24,14 @@ from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.private.cells import GAP, UNLISTED
 from dsml_flower.tables.private.columns import Columns
 from dsml_flower.tables.private.condition import gaps_in, meeting_the_condition
+from dsml_flower.tables.private.doubts import doubts_on_cells, doubts_on_patients, doubts_on_rows
+from dsml_flower.tables.private.formats import naming_of
 from dsml_flower.tables.private.patients import number_patients, patient_column
 from dsml_flower.tables.private.schema import public_feature, require_readable
 from dsml_flower.tables.private.variables import outcome_name, variables_of
 from dsml_flower.tables.table import Column, Origin, Table
 
+_CAPTION = re.compile(r"(?:grand |sub)?(?:totals?|totale|sum|summe|gesamt):?", re.IGNORECASE)
 _THE_REST = "(the rest)"  # stands for every value of the label that --positive does not list
 
 
@@ -36,12 +42,31 @@ def read_privately(
     guard: Guard | None = None,
     patient_settings: PatientSettings | None = None,
 ) -> Table:
+    """Return the table of `inspect_privately`, and tell its owner of its doubts in a log that stays with them."""
+    table = inspect_privately(source, options, file_format or FileFormat(), guard, patient_settings)
+    place = "" if options.site is None else f"Site {quoted(options.site)}: "
+    owners_log = log if guard is None else site_log  # Whoever simulates a study holds its tables.
+    for doubt in table.doubts:
+        owners_log.warning("%s%s", place, doubt)
+    return table
+
+
+def inspect_privately(
+    source: Any,
+    options: ColumnOptions,
+    file_format: FileFormat,
+    guard: Guard | None,
+    patient_settings: PatientSettings | None,
+) -> Table:
     """Return the rows that the study uses, with each variable that has its bounds or levels."""
+    patient_settings = patient_settings or PatientSettings()
+    if guard is not None:
+        options = replace(options, site_column=None)  # A real site has no such column, and might not allow it.
     require_readable(options)
     if options.where is not None:
         require_clear_condition(options.where)
-    columns = Columns(source, options, file_format or FileFormat(), guard)
-    patient = patient_column(columns.names, options, patient_settings or PatientSettings())
+    columns = Columns(source, options, file_format, naming_of(options, guard, patient_settings.name))
+    patient = patient_column(columns.names, options, patient_settings)
     _require_own_columns(columns, patient, options, guard)
     offered = [name for name in columns.names if column_key(name) != column_key(patient or "")]
     if guard is not None:
@@ -54,10 +79,21 @@ def read_privately(
 
     typed = {name: _typed(name, variable, columns, options) for name, variable in variables.items()}
     labels = _classes(columns, options) if options.has_classes else None
-    is_kept = meeting_the_condition(columns, options) & _are_usable(typed, labels, columns, options)
-    if options.site_column is not None and guard is None:
-        typed[columns[options.site_column].name] = _site_names(columns, options.site_column)
-    kept = np.flatnonzero(is_kept)
+    is_chosen = meeting_the_condition(columns, options) & ~_are_totals(columns, names_read, patient, options)
+    kept = np.flatnonzero(is_chosen & _are_usable(typed, labels, columns, options))
+    patients = None
+    if patient is not None:
+        is_the_studys_own = patient_settings.name is None and options.group is not None
+        patients = number_patients(columns[patient] if is_the_studys_own else columns.without_the_study(patient))
+    doubts = [
+        *columns.source.doubts,
+        *doubts_on_cells(columns, names_read, options, is_chosen),
+        *doubts_on_rows(columns, options, is_chosen, len(kept)),
+    ]
+    if patient_settings.column is None:
+        doubts += doubts_on_patients(columns, patient, patients, options)
+    if options.site_column is not None:
+        typed[columns[options.site_column].name] = _site_names(columns, options)
     origin = Origin(
         form=columns.source.form,
         label=columns[options.label].name if labels is not None and options.label else outcome_name(options),
@@ -70,7 +106,8 @@ def read_privately(
         columns={name: column.take(kept) for name, column in typed.items()},
         labels=None if labels is None else labels.take(kept),
         origin=origin,
-        groups=None if patient is None else number_patients(columns.without_the_study(patient))[kept],
+        groups=None if patients is None else patients[kept],
+        doubts=tuple(doubts),
     )
 
 
@@ -166,9 +203,19 @@ def _are_usable(
     return is_usable
 
 
-def _site_names(columns: Columns, name: str) -> Column:
-    """Return the column by which a simulation splits one file into sites."""
-    names, places = columns[name].names()
-    sites = sorted({names[place] for place in np.unique(places) if place != GAP})
-    place_of = {site: place for place, site in enumerate(sites)}
-    return Column(np.array([*(place_of.get(site, GAP) for site in names), GAP], np.int32)[places], tuple(sites))
+def _are_totals(columns: Columns, names_read: list[str], patient: str | None, options: ColumnOptions) -> np.ndarray:
+    """Flag the rows that begin with a caption such as "Total", in a column that cannot hold that word."""
+    first = next(iter(columns.names), "")
+    if patient is not None and column_key(first) == column_key(patient):
+        return columns.without_the_study(first).matching(_CAPTION)
+    if first in names_read and options.bounds_of(first) is not None:
+        return columns[first].matching(_CAPTION)
+    if first in names_read and options.levels_of(first):
+        return columns[first].matching(_CAPTION) & (columns[first].places_among(options.levels_of(first)) == UNLISTED)
+    return np.zeros(columns.n_rows, bool)
+
+
+def _site_names(columns: Columns, options: ColumnOptions) -> Column:
+    """Return the column by which a simulation splits one file into sites. Without its levels, it names none."""
+    levels = options.levels_of(options.site_column or "")
+    return Column(np.maximum(columns[options.site_column or ""].places_among(levels), GAP), levels)

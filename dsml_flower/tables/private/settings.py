@@ -45,14 +45,16 @@ class Bounds(NamedTuple):
         return f"{self.low:.12g}:{self.high:.12g}"
 
 
-def check_privacy_settings(epsilon: float | None, delta: float | None, bounds: tuple[str, ...]) -> None:
+def check_privacy_settings(
+    epsilon: float | None, delta: float | None, bounds: tuple[str, ...], of_a_saved_model: bool
+) -> None:
+    """Refuse a bad value. An exact study may score a saved private model, whose bounds it then has."""
     if epsilon is None:
-        if bounds:
+        if bounds and not of_a_saved_model:
             raise InputError("⟦bounds⟧ is for a study with differential privacy, so it needs ⟦epsilon⟧.")
         if delta is not None:
             raise InputError("⟦delta⟧ is for a study with differential privacy, so it needs ⟦epsilon⟧.")
-        return
-    if not MIN_EPSILON <= epsilon <= MAX_EPSILON:
+    elif not MIN_EPSILON <= epsilon <= MAX_EPSILON:
         raise InputError(
             f"⟦epsilon⟧ takes a number from {MIN_EPSILON:g} to {MAX_EPSILON:g}, such as 1. Less adds more noise."
         )

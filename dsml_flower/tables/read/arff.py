@@ -50,14 +50,20 @@ def read_arff(file: BinaryIO, encoding: str | None, request: ReadRequest) -> Raw
     """Read a dense ARFF file, giving each column the type that the header declares."""
     rows = []
     line_numbers = []
-    with open_text(file, encoding) as text:
+    n_malformed = 0
+    with open_text(file, encoding, tolerant=request.row_by_row) as text:
         lines = _content_lines(text)
         attributes = list(_parse_header(lines, text))
         check_size(0, len(attributes))
         for line in lines:
-            line_numbers.append(text.next_line - 1)
-            check_size(len(line_numbers), len(attributes))
-            rows.append(_parse_row(line, line_numbers[-1], attributes))
+            check_size(len(rows) + 1, len(attributes))
+            try:
+                rows.append(_parse_row(line, text.next_line - 1, attributes))
+                line_numbers.append(text.next_line - 1)
+            except InputError:
+                if not request.row_by_row:
+                    raise
+                n_malformed += 1
     columns = []
     faults = {}
     for index, attribute in enumerate(attributes):
@@ -65,7 +71,9 @@ def read_arff(file: BinaryIO, encoding: str | None, request: ReadRequest) -> Raw
         if attribute.kind == "date" and not wanted_as_text(attribute.name, request):
             faults[index] = column_fault(attribute.name, DATES)
     names = [attribute.name for attribute in attributes]
-    return RawTable(names, columns, "ARFF", lambda row: f"line {line_numbers[row]}", faults=faults)
+    return RawTable(
+        names, columns, "ARFF", lambda row: f"line {line_numbers[row]}", faults=faults, n_malformed_rows=n_malformed
+    )
 
 
 def _content_lines(text: Text) -> Iterator[str]:

@@ -28,8 +28,9 @@ def check_packing(packed: int, unpacked: int) -> None:
 class Text:
     """A reader of whole lines, each of which ends in a line feed. It enforces the limits on size."""
 
-    def __init__(self, decoded: io.TextIOWrapper, file: BinaryIO) -> None:
+    def __init__(self, decoded: io.TextIOWrapper, file: BinaryIO, tolerant: bool) -> None:
         self._decoded = decoded
+        self._tolerant = tolerant
         self._file = file
         self._n_characters = 0
         self.next_line = 1  # The number of the line that will be read next.
@@ -52,33 +53,37 @@ class Text:
 
     def _complete_line(self, start: str) -> str:
         """Return `start` with the rest of its last line, after checking the limits."""
-        text = start + self._decoded.readline(MAX_LINE_CHARACTERS + 1)
+        text = start + self._decoded.readline(-1 if self._tolerant else MAX_LINE_CHARACTERS + 1)
         if not self._n_characters:
             text = text.removeprefix("\ufeff")
         self._n_characters += len(text)
         check_packing(self._file.tell(), self._n_characters)
-        if "\0" in text:  # UTF-16 passes for UTF-8 otherwise
+        if "\0" in text and not self._tolerant:  # UTF-16 passes for UTF-8 otherwise
             raise UnicodeError
         if not text or text.endswith("\n"):
             return text
-        if len(text) - text.rfind("\n") - 1 > MAX_LINE_CHARACTERS:
+        if len(text) - text.rfind("\n") - 1 > MAX_LINE_CHARACTERS and not self._tolerant:
             line = self.next_line + text.count("\n")
             raise InputError(f"line {line} is longer than the limit of {MAX_LINE_CHARACTERS:,} characters.")
         return text + "\n"
 
 
 @contextmanager
-def open_text(file: BinaryIO, encoding: str | None) -> Iterator[Text]:
-    """Open a file, gzipped or not, as text from its start. `file` stays open, for another pass."""
+def open_text(file: BinaryIO, encoding: str | None, *, tolerant: bool = False) -> Iterator[Text]:
+    """Open a file, gzipped or not, as text from its start. `file` stays open, for another pass.
+
+    If `tolerant`, no line is refused, and a byte that cannot be decoded becomes the replacement character.
+    """
     file.seek(0)
     is_gzipped = file.read(2) == GZIP_SIGNATURE
     file.seek(0)
     try:
-        decoded = io.TextIOWrapper(gzip.GzipFile(fileobj=file) if is_gzipped else file, encoding or "utf-8")
+        errors = "replace" if tolerant else "strict"
+        decoded = io.TextIOWrapper(gzip.GzipFile(fileobj=file) if is_gzipped else file, encoding or "utf-8", errors)
     except LookupError:
         raise InputError(f"⟦encoding={encoding}⟧ is not a known text encoding.") from None
     try:
-        yield Text(decoded, file)
+        yield Text(decoded, file, tolerant)
     except UnicodeError:
         raise InputError(
             f"the file is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding with ⟦encoding⟧ "

@@ -24,6 +24,7 @@ _BINARY_SIGNATURES = {
 _ARFF = _TEXT_START + rb"(?:%[^\r\n]*+\s*+)*+(?i:@relation)\s"
 _LIBSVM_PREAMBLE = rb"(?:#[^\r\n]*+\s*+|[-+.\de]++[ \t]*+[\r\n]\s*+)*+"  # Comments, and rows with only a label.
 _LIBSVM = _TEXT_START + _LIBSVM_PREAMBLE + rb"[-+.\de]++[ \t]++(?:qid|\d++):[-+.\deE]++(?:\s|$)"
+_UP_TO_A_HEADER = re.compile(rb"(" + _TEXT_START + rb"(?:(?:%|# )[^\r\n]*+\s*+)*+[^\r\n]*+[\r\n]?)")
 
 
 class _UnreadFormat(NamedTuple):
@@ -134,12 +135,27 @@ _UNREAD_FORMATS = (
 
 def find_format(file: BinaryIO) -> str:
     """Return a key of `_BINARY_SIGNATURES`, or `arff`, `libsvm` or `text`. Any other known format is refused."""
+    return _format_of(*_head_of(file))
+
+
+def find_format_by_first_line(file: BinaryIO) -> str:
+    """Do as `find_format` does, but by no more than a header, so that no row of a text table has a say."""
+    head, is_gzipped = _head_of(file)
+    return _format_of(_UP_TO_A_HEADER.split(head, maxsplit=1)[1], is_gzipped)
+
+
+def _head_of(file: BinaryIO) -> tuple[bytes, bool]:
+    """Return a file's first bytes, unpacked, and whether it is gzipped."""
     head = file.read(_HEAD_BYTES)
     file.seek(0)
     is_gzipped = head.startswith(GZIP_SIGNATURE)
     if is_gzipped:
         with suppress(zlib.error):  # The text's reader names the damage.
             head = zlib.decompressobj(wbits=_GZIP_WBITS).decompress(head, _HEAD_BYTES)
+    return head, is_gzipped
+
+
+def _format_of(head: bytes, is_gzipped: bool) -> str:
     for unread in _UNREAD_FORMATS:
         if re.match(unread.signature, head, re.DOTALL):
             raise InputError(f"the file is {unread.name}, which is not read. {unread.advice}")

@@ -18,6 +18,7 @@ class ReadRequest:
     as_text: frozenset[str]  # the keys of columns that must keep their spelling
     spelled: frozenset[str] = frozenset()  # likewise in a text file, though they may be measurements
     numbering: Callable[[int], list[str]]  # returns names for a number of columns, where there is no header
+    row_by_row: bool = False  # in a private study, where no row may raise an error or decide how others are read
 
 
 @dataclass(frozen=True)
@@ -40,3 +41,6 @@ class RawTable:
     faults: dict[int, InputError] = field(default_factory=dict)  # by position; raised only if that column is used
     codebooks: dict[str, dict[str, str]] = field(default_factory=dict)  # as in `Origin`, before any recode
     codes: dict[str, dict[str, str]] = field(default_factory=dict)  # by column, the code of each label that it shows
+    # These two are filled in only for a reading `row_by_row`, whose cells keep their codes.
+    value_labels: dict[str, dict[str, str]] = field(default_factory=dict)  # by column, the label of each code
+    n_malformed_rows: int = 0  # They are left out.

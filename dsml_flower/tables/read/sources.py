@@ -31,10 +31,10 @@ def read_raw(source: Any, file_format: FileFormat, request: ReadRequest) -> RawT
     """Read a path, a data frame or an array into untyped columns."""
     if isinstance(source, str | os.PathLike):
         return _read_file(Path(source), file_format, request)
-    return settle_types(_read_memory(source, request), request.options)
+    return settle_types(read_memory(source, request), request.options)
 
 
-def _read_memory(source: Any, request: ReadRequest) -> RawTable:
+def read_memory(source: Any, request: ReadRequest) -> RawTable:
     """Read a data frame or an array. Columns without names of their own are numbered."""
     if hasattr(source, "to_pandas"):  # flwr-datasets, pyarrow and Polars
         source = source.to_pandas()

@@ -83,6 +83,7 @@ def read_statistical(file: BinaryIO, path: Path, kind: str, encoding: str | None
     faults = {}
     codebooks = {}
     codes = {}
+    value_labels = {}
     for index, (name, series) in enumerate(columns.items()):
         stored_type = metadata.readstat_variable_types[name]
         display_format = metadata.original_variable_types[name] or ""
@@ -96,13 +97,16 @@ def read_statistical(file: BinaryIO, path: Path, kind: str, encoding: str | None
         elif is_numeric and re.match(_OTHER_TIMES[package], display_format):
             if not request.options.lists("numeric", name) and not wanted_as_text(name, request):
                 faults[index] = _time_fault(name, display_format)
+        elif labels and request.row_by_row:
+            value_labels[spelling(name)] = {spelling(code): spelling(label) for code, label in labels.items()}
         elif labels:
             labelled = apply_labels(name, series, labels, request)
             series = labelled.series
             codebooks[spelling(name)] = labelled.codebook
             codes[spelling(name)] = labelled.codes
         cells.append(series)
-    return RawTable(list(map(spelling, columns)), cells, package, faults=faults, codebooks=codebooks, codes=codes)
+    names = list(map(spelling, columns))
+    return RawTable(names, cells, package, faults=faults, codebooks=codebooks, codes=codes, value_labels=value_labels)
 
 
 def _find_date_format(package: str, display_format: str) -> _DateFormat | None:

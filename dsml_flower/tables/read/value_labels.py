@@ -16,7 +16,7 @@ from dsml_flower.tables.read.raw import ReadRequest
 from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.columns import spelling
 
-_NO_VALUE = re.compile(
+NO_VALUE = re.compile(
     r"\W*(?:missing(?: value| data)?|unknown|refused|refusal|declined|n/?a|dk|iap|inapplicable"
     r"|no (?:answer|response|data)"
     r"|(?:don.?t|do not) know|not (?:applicable|available|answered|asked|assessed|ascertained|done|known|measured"
@@ -42,7 +42,7 @@ def apply_labels(name: str, series: pd.Series, labels: Mapping[Any, str], reques
     # A label that --missing names is always shown, so as to be found by it, whatever becomes of the others.
     missing_labels = {code: label for code, label in labels.items() if label in missing_words}
     value_labels = {
-        code: label for code, label in labels.items() if label not in missing_words and not _NO_VALUE.fullmatch(label)
+        code: label for code, label in labels.items() if label not in missing_words and not NO_VALUE.fullmatch(label)
     }
     codes = sorted(series.dropna().unique())
 

@@ -34,7 +34,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ExpatError, P
 
 def read_workbook(file: BinaryIO, file_format: FileFormat, request: ReadRequest) -> RawTable:
     """Read the sheet that holds the table, with its merged cells filled in."""
-    sheets, surveys = _open_sheets(file, file_format.sheet)
+    sheets, surveys = open_sheets(file, file_format.sheet)
     heads = {name: _read_head(sheet, file_format.header_line or 0) for name, sheet in sheets.items()}
     name = _choose_sheet(heads, request)
     sheet = sheets[name]
@@ -43,11 +43,11 @@ def read_workbook(file: BinaryIO, file_format: FileFormat, request: ReadRequest)
     if survey.uncomputed and not any(row.n_filled for row in head):
         first_row = min(map(min, survey.uncomputed.values()))
         raise InputError("the sheet holds only " + _UNCOMPUTED.format(first_row + 1, _RECALCULATE))
-    merges = _excel_merges(sheet) or survey.merges
+    merges = excel_merges(sheet) or survey.merges
     layout = find_layout(head, file_format, request.expected)
     layout = widen_header(layout, head, merges)
     width = len(head[0].cells)
-    row_indices, cells = _read_body(sheet, layout.start, width)
+    row_indices, cells = read_body(sheet, layout.start, width)
     fill_merged_cells(cells, row_indices, layout.names(width), merges)
     frame = pd.DataFrame(cells, row_indices, dtype=object)
     names = layout.names(width) if layout.header else request.numbering(width)
@@ -80,7 +80,7 @@ def _load_sheet(book: Any, name: str) -> Any:
         return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
-def _excel_merges(sheet: Any) -> list[Merge]:
+def excel_merges(sheet: Any) -> list[Merge]:
     """Return the merged ranges that calamine knows. It has none for OpenDocument, nor in older releases for .xlsb.
 
     Any other error must surface, since merged cells that are not filled in would be read as missing values.
@@ -92,7 +92,7 @@ def _excel_merges(sheet: Any) -> list[Merge]:
     return [Merge(top, left, bottom, right) for (top, left), (bottom, right) in ranges]
 
 
-def _read_body(sheet: Any, start: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def read_body(sheet: Any, start: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the indices of the rows that hold anything, and their cells, of which the empty ones are None."""
     rows = sheet.to_python(skip_empty_area=False)[start:]
     cells = np.array(rows, object).reshape(len(rows), -1 if rows else width)[:, :width]
@@ -125,7 +125,7 @@ def _formula_faults(
     return faults
 
 
-def _open_sheets(file: BinaryIO, wanted: str | None) -> tuple[dict[str, Any], dict[str, Survey]]:
+def open_sheets(file: BinaryIO, wanted: str | None) -> tuple[dict[str, Any], dict[str, Survey]]:
     """Return the sheets that may hold the table, and their surveys. Refuse a damaged workbook."""
     from python_calamine import CalamineError
 
