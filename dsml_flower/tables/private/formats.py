@@ -55,8 +55,8 @@ def read_source(source: Any, options: ColumnOptions, file_format: FileFormat, na
 
 def naming_of(options: ColumnOptions, guard: Guard | None, patient: str | None) -> Naming:
     """Return the columns that settings name. Without a guard, the study is the owner's own."""
-    names = [name for _, name in options.used_columns()]
-    names += [options.label, options.group, options.site_column, *options.named_columns(), patient]
+    names = [options.label, options.group, options.site_column, *options.named_columns(), patient]
+    names += [name for _, name in options.used_columns()]
     names += parse_bounds(options.bounds)
     used = frozenset(column_key(name) for name in names if name)
     if guard is None:

@@ -133,7 +133,7 @@ def _quoted_cell(lines: Sequence[str], index: int, position: int, separator: str
     if lines[index][position] != '"':
         return None
     position += 1
-    pieces = []
+    pieces: list[str] = []
     for last in range(index, len(lines)):
         line = lines[last]
         closed = _UP_TO_A_CLOSING_QUOTE.match(line, position)

@@ -48,7 +48,7 @@ class _Attribute(NamedTuple):
 
 def read_arff(file: BinaryIO, encoding: str | None, request: ReadRequest) -> RawTable:
     """Read a dense ARFF file, giving each column the type that the header declares."""
-    rows = []
+    rows: list[list[str | float | None]] = []
     line_numbers = []
     n_malformed = 0
     with open_text(file, encoding, tolerant=request.row_by_row) as text:
