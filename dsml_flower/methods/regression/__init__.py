@@ -23,6 +23,7 @@ SITE_HALVES = {
     "propensity": f"{__name__}.propensity.site",
     "stacking": f"{__name__}.propensity.stacking.site",
     "effects": f"{__name__}.effects.site",
+    "private_regression": f"{__name__}.private.site",
     "effect_risks": f"{__name__}.effects.survival.site",
 }
 

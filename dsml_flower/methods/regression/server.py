@@ -43,6 +43,7 @@ from dsml_flower.methods.regression.messages import (
     WithinSiteCounts,
 )
 from dsml_flower.methods.regression.mixed.messages import replies_of_mixed_models
+from dsml_flower.methods.regression.private.messages import Histograms, Scores
 from dsml_flower.methods.regression.problem import LOCAL_C
 from dsml_flower.methods.regression.propensity.refusals import with_controls_as_reference
 from dsml_flower.methods.regression.propensity.solving import solve_weighted
@@ -57,6 +58,7 @@ from dsml_flower.methods.regression.terms import Terms, functions_of
 from dsml_flower.methods.regression.work import fitting_work
 from dsml_flower.models.predictors import Linear
 from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.private_sites import PrivateSites
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.convergence import Convergence
 from dsml_flower.support.cores import single_threaded_blas
@@ -154,6 +156,11 @@ class Regression(RegressionSettings, StandardMethod):
             fit.sections.append(equation_of(fit.predictor, sites.schema, solved))
         return fit
 
+    def train_privately(self, sites: PrivateSites) -> Fit:
+        from dsml_flower.methods.regression.private.server import train_privately  # SciPy is slow to import.
+
+        return train_privately(sites, self.reference)
+
     def _chains_of(self, sites: Federation) -> Chains:
         return self._imputer.chains_of(sites, own_figures=bool(self.site_intercepts or self.by_site))
 
@@ -244,6 +251,7 @@ class Regression(RegressionSettings, StandardMethod):
             replies_if_weighted=(WeightKind,),
             replies_if_masked=(WithinSiteCounts,),
             replies_by_options=self._replies_by_options,
+            private_replies=(Histograms, Scores),
             families=family_names(),
             takes_weights=True,
             takes_any_formula=True,

@@ -234,11 +234,11 @@ class _Solver(NamedTuple):
 
 def predictor_of(solved: Solved, sites: Federation) -> Linear:
     """Return the fitted function of the columns as the study scales them."""
-    predictor = _standardised_predictor(solved.solution, solved.intercepts)
+    predictor = standardised_predictor(solved.solution, solved.intercepts)
     return predictor if sites.design.scaled else predictor.unscaled(_standardised(sites).design)
 
 
-def _standardised_predictor(solution: Solution, intercepts: Intercepts | None) -> Linear:
+def standardised_predictor(solution: Solution, intercepts: Intercepts | None) -> Linear:
     """Return the fitted function of the scaled columns, in the outcome's own units."""
     schema = solution.terms.schema
     coef = solution.coef

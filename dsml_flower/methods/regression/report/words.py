@@ -70,6 +70,8 @@ def fit(estimates: Estimates) -> str:
     parts = [f"{title} {value:,.7g}" for title, value in figures.items() if value is not None]
     if family.fixed_dispersion is None and estimates.dispersion is not None:
         parts.append(f"dispersion {estimates.dispersion:,.4g}")
+    if not parts:
+        return f"The model has {counted(estimates.parameters, 'parameter')}."
     return f"{', '.join(parts)}; {counted(estimates.parameters, 'parameter')}."
 
 

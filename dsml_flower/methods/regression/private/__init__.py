@@ -1,0 +1,1 @@
+"""Regression with differential privacy. `server.py` has the course of a fit."""

@@ -1,0 +1,77 @@
+"""What can be made of a noisy Hessian. Whitening has put its eigenvalues near 1, or below that for rare levels."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+_MARGIN = 1.2  # standard deviations of an entry's noise, beyond the largest eigenvalue that noise alone tends to have
+_LEAST_EIGENVALUE = 1e-4  # The sites round their products, so nothing smaller is known even without noise.
+
+
+def symmetric(matrix: np.ndarray) -> np.ndarray:
+    return (matrix + matrix.T) / 2
+
+
+def noise_edge(noise_sd: float, size: int | np.ndarray) -> float | np.ndarray:
+    """Return the largest eigenvalue of a symmetrised matrix of noise, by Wigner's law."""
+    return np.maximum(noise_sd * np.sqrt(2 * size), _LEAST_EIGENVALUE)
+
+
+def with_floor(matrix: np.ndarray, floor: float, power: float = 1.0) -> np.ndarray:
+    """Return a power of the matrix, with no eigenvalue taken to be below the floor."""
+    eigenvalues, axes = np.linalg.eigh(matrix)
+    return axes * np.maximum(eigenvalues, floor) ** power @ axes.T
+
+
+def denoised(matrix: np.ndarray, noise_sd: float) -> np.ndarray:
+    """Shrink a matrix that was expected to be the identity, by as much as noise explains its distance from that."""
+    size = len(matrix)
+    edge = noise_edge(noise_sd, size)
+    eigenvalues, axes = np.linalg.eigh(matrix)
+    observed_level = eigenvalues.mean()
+    level = 1 + (observed_level - 1) * _signal_share((observed_level - 1) ** 2, 2 * noise_sd**2 / size)
+    deviations = eigenvalues - observed_level
+    shrunk = level + deviations * _signal_share(np.mean(deviations**2), noise_sd**2 * size / 2)
+    # An eigenvalue that stands out from the noise is kept. A step along its axis would otherwise overshoot.
+    stands_out = deviations > edge
+    shrunk[stands_out] = np.maximum(shrunk, eigenvalues - edge / 2)[stands_out]
+    return axes * np.maximum(shrunk, min(edge / 2, 1)) @ axes.T
+
+
+def shrunk_gradient(gradient: np.ndarray, noise_sd: float) -> np.ndarray:
+    """Return James and Stein's estimate, so that noise alone moves the coefficients little."""
+    return gradient * _signal_share(np.mean(gradient**2), noise_sd**2)
+
+
+def _signal_share(observed_variance: float, noise_variance: float) -> float:
+    return 1 - noise_variance / observed_variance if observed_variance > noise_variance else 0.0
+
+
+class Curvature(NamedTuple):
+    """A noisy Hessian, by its axes. Along a `swamped` axis it cannot be told from 0."""
+
+    eigenvalues: np.ndarray  # A swamped axis has the noise's, which damps the steps along it.
+    axes: np.ndarray
+    swamped: np.ndarray
+    noise_sd: float  # of an entry on the diagonal
+
+    @classmethod
+    def of(cls, hessian: np.ndarray, noise_sd: float) -> "Curvature":
+        """The k smallest eigenvalues are swamped if a block of noise of that size could have made them."""
+        eigenvalues, axes = np.linalg.eigh(hessian)
+        ranks = np.arange(1, len(hessian) + 1)
+        limits = np.asarray(noise_edge(noise_sd, ranks)) + _MARGIN * noise_sd
+        n_swamped = ranks[eigenvalues < limits].max(initial=0)
+        floor = limits[max(n_swamped - 1, 0)]
+        return cls(np.maximum(eigenvalues, floor), axes, ranks <= n_swamped, noise_sd)
+
+    @property
+    def inverse(self) -> np.ndarray:
+        return self.axes / self.eigenvalues @ self.axes.T
+
+    @property
+    def cautious_inverse(self) -> np.ndarray:
+        """The inverse, enlarged as in Fieller's interval for a ratio, since its denominator may be too large."""
+        doubts = (math.sqrt(2) * self.noise_sd / self.eigenvalues) ** 2
+        return self.axes / (self.eigenvalues * np.sqrt(1 - doubts)) @ self.axes.T

@@ -1,0 +1,168 @@
+"""Where each column's values lie, from two noisy histograms. The second looks closely where the first found patients.
+
+Stated bounds are often many times wider than the data. Scaled by them alone, a column would drown in the noise.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.methods.regression.private.messages import N_BINS, CountCells, counted_features, n_cells_of
+from dsml_flower.protocol.private_sites import PrivateSites
+from dsml_flower.tables.feature import Feature
+
+_SHARE_OF_THE_COUNT = 0.004
+_FIRST_SHARE = 0.025
+_SECOND_SHARES = (0.004, 0.12)  # the least and the most
+_NOISE_IN_A_CELL = 0.02  # of the patients. The second histogram gets the share that leaves so much.
+_VISIBLE = 3.3  # standard deviations of the noise, which an empty cell passes once in 2,000 times
+_SHARE_BESIDE_A_BOUND = 0.05  # what is supposed to lie elsewhere, if all patients that can be seen are at a bound
+
+
+class Marginal(NamedTuple):
+    """A column's distribution: even within each cell. A category's cells are points, at its slots."""
+
+    lows: np.ndarray
+    highs: np.ndarray
+    shares: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        return float(self.shares @ (self.lows + self.highs) / 2)
+
+    @property
+    def sd(self) -> float:
+        between = ((self.lows + self.highs) / 2 - self.mean) ** 2
+        within = (self.highs - self.lows) ** 2 / 12
+        return math.sqrt(self.shares @ (between + within))
+
+    def draw(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
+        """Return values in a random order, with each cell as often as its share says."""
+        quantiles = (rng.permutation(n_rows) + 0.5) / n_rows
+        cells = np.searchsorted(np.cumsum(self.shares), quantiles)
+        return rng.uniform(self.lows[cells], self.highs[cells])
+
+
+class Marginals(NamedTuple):
+    noisy_patients: float
+    n_patients: float  # the same, but no less than its noise, so that one can divide by it
+    least_share: float  # of the patients, that a cell can show
+    by_feature: dict[str, Marginal]
+    outcome: Marginal
+
+
+def find_marginals(sites: PrivateSites) -> Marginals:
+    """Make two trips."""
+    features = counted_features(sites.schema)
+    has_counts = sites.schema.outcome.kind == "count"
+    edges = np.array([np.linspace(*(feature.bounds or (0, 1)), N_BINS + 1) for feature in features])
+    if has_counts:  # Most counts are small, and 0 needs a cell of its own. That is the one below the first edge.
+        edges[-1] = np.geomspace(0.5, edges[-1, -1] + 1, N_BINS + 1)
+    first = _count(sites, 0, edges, _FIRST_SHARE)
+
+    for position, feature in enumerate(features[:-1] if has_counts else features):
+        if feature.bounds is not None:
+            edges[position] = _closer_edges(first.cells[position], first.noise_sd, edges[position])
+    count_sd = sites.noise_sd(_SHARE_OF_THE_COUNT)
+    wanted_share = _FIRST_SHARE * (first.noise_sd / (_NOISE_IN_A_CELL * max(first.patients, count_sd))) ** 2
+    second = _count(sites, 1, edges, float(np.clip(wanted_share, *_SECOND_SHARES)))
+
+    noisy_patients = (first.patients + second.patients) / 2
+    n_patients = max(noisy_patients, count_sd)
+    weight_of_first = second.noise_sd**2 / (first.noise_sd**2 + second.noise_sd**2)
+    pooled_sd = first.noise_sd * math.sqrt(weight_of_first)
+    marginals = []
+    for position, feature in enumerate(features):
+        is_outcome = position == len(features) - 1
+        cells = second.cells[position]
+        pooled = weight_of_first * first.cells[position] + (1 - weight_of_first) * cells
+        if feature.levels is not None:
+            marginals.append(_of_a_category(pooled, pooled_sd))
+        elif is_outcome and has_counts:
+            marginals.append(_of_a_count(pooled, pooled_sd, edges[position], n_patients))
+        else:
+            marginals.append(_of_a_number(cells, second.noise_sd, edges[position], n_patients))
+    by_feature = {feature.name: marginal for feature, marginal in zip(features[:-1], marginals, strict=False)}
+    for feature in sites.schema.design.predictors:
+        by_feature[feature.name] = _with_unseen_values(by_feature[feature.name], feature)
+    return Marginals(noisy_patients, n_patients, pooled_sd / n_patients, by_feature, marginals[-1])
+
+
+class _Counted(NamedTuple):
+    patients: float
+    cells: list[np.ndarray]  # by feature
+    noise_sd: float  # of a cell
+
+
+def _count(sites: PrivateSites, step: int, edges: np.ndarray, share: float) -> _Counted:
+    features = counted_features(sites.schema)
+    shares = {"patients": _SHARE_OF_THE_COUNT, "cells": share}
+    total = sites.total(CountCells(shares=shares, step=step, edges=edges.copy()))
+    scale = math.sqrt(len(features))
+    ends = np.cumsum(list(map(n_cells_of, features)))
+    return _Counted(float(total.patients[0]), np.split(scale * total.cells, ends[:-1]), scale * sites.noise_sd(share))
+
+
+def _inner_bins(cells: np.ndarray) -> np.ndarray:
+    """Return a number's bins. The values beyond the edges, among them the upper bound, join the outermost."""
+    bins = cells[1:-1].copy()
+    bins[0] += cells[0]
+    bins[-1] += cells[-1]
+    return bins
+
+
+def _occupied(bins: np.ndarray, noise_sd: float) -> tuple[float, float]:
+    """Return the range, in bins, that holds most patients. Adjacent bins can show what none of them does alone."""
+    sums = np.concatenate([[0], np.cumsum(bins)])
+    starts, stops = np.triu_indices(len(sums), 1)
+    evidence = (sums[stops] - sums[starts]) / np.sqrt(stops - starts)
+    best = evidence.argmax()
+    if evidence[best] < _VISIBLE * noise_sd:
+        return 0, len(bins)
+    margin = (stops[best] - starts[best]) / 2  # Of a bell, the best run covers 1.4 SD on each side.
+    visible = np.flatnonzero(bins > _VISIBLE * noise_sd)
+    low = min(starts[best] - margin, visible.min(initial=len(bins)))
+    high = max(stops[best] + margin, visible.max(initial=0) + 1)
+    return max(low, 0), min(high, len(bins))
+
+
+def _closer_edges(cells: np.ndarray, noise_sd: float, edges: np.ndarray) -> np.ndarray:
+    low, high = np.interp(_occupied(_inner_bins(cells), noise_sd), np.arange(len(edges)), edges)
+    return np.linspace(low, high, len(edges))
+
+
+def _of_a_number(cells: np.ndarray, noise_sd: float, edges: np.ndarray, n_patients: float) -> Marginal:
+    """Keep the bins that stand out from the noise, and spread the other patients over the occupied range."""
+    bins = _inner_bins(cells)
+    counts = np.where(bins > _VISIBLE * noise_sd, bins, 0)
+    low, high = np.interp(_occupied(bins, noise_sd), np.arange(len(edges)), edges)
+    counts = np.append(counts, max(n_patients - counts.sum(), 0))
+    return Marginal(np.append(edges[:-1], low), np.append(edges[1:], high), counts / counts.sum())
+
+
+def _of_a_category(cells: np.ndarray, noise_sd: float) -> Marginal:
+    counts = np.maximum(cells, noise_sd / 2)
+    slots = np.arange(len(cells), dtype=float)
+    return Marginal(slots, slots, counts / counts.sum())
+
+
+def _of_a_count(cells: np.ndarray, noise_sd: float, edges: np.ndarray, n_patients: float) -> Marginal:
+    """The patients who cannot be seen are put just above the highest count that can."""
+    lows = np.ceil(np.append(0, edges))
+    highs = np.append(lows[1:] - 1, lows[-1])
+    is_seen = (cells > _VISIBLE * noise_sd) & (lows <= highs)
+    counts = np.append(cells[is_seen], max(n_patients - cells[is_seen].sum(), noise_sd))
+    above = highs[is_seen].max(initial=0) + 1
+    return Marginal(np.append(lows[is_seen], above), np.append(highs[is_seen], above), counts / counts.sum())
+
+
+def _with_unseen_values(marginal: Marginal, feature: Feature) -> Marginal:
+    """A predictor that seems to be constant at a bound is most likely rare, like a dose that few patients get."""
+    if feature.bounds is None:
+        return marginal
+    low, high = feature.bounds
+    if min(marginal.mean - low, high - marginal.mean) > 2 * (high - low) / N_BINS**2:
+        return marginal
+    shares = np.append((1 - _SHARE_BESIDE_A_BOUND) * marginal.shares, _SHARE_BESIDE_A_BOUND)
+    return Marginal(np.append(marginal.lows, low), np.append(marginal.highs, high), shares)

@@ -1,0 +1,96 @@
+"""A private fit in the form of an exact one, so that one table, with its tests and splines, serves both."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsml_flower.families.scores import score_of
+from dsml_flower.methods.regression.newton import Minimum, no_directions
+from dsml_flower.methods.regression.private.descent import Descended
+from dsml_flower.methods.regression.solution import Solution
+from dsml_flower.methods.regression.terms import Terms, outcome_scaling
+
+_Z_95 = 1.959964
+_MAX_SWAMPED_PART = 0.25  # of a contrast's squared length, in whitened terms
+_MAX_NOISE_MARGIN = 0.9  # of a level's expected events. At 1, they might all be noise.
+
+
+@dataclass(frozen=True)
+class NoisyMinimum(Minimum):
+    """A contrast is not estimable if it leans on the swamped axes, or on a line whose events might all be noise."""
+
+    whitening: np.ndarray
+    swamped_axes: np.ndarray
+    lost_lines: np.ndarray  # a contrast @ these is its multiple of each such line
+    kept_lines: np.ndarray
+
+    def estimable(self, contrasts: np.ndarray) -> np.ndarray:
+        whitened = contrasts @ self.whitening
+        is_clear = _squares(whitened @ self.swamped_axes) <= _MAX_SWAMPED_PART * _squares(whitened)
+        return is_clear & (_squares(contrasts @ self.lost_lines) <= 1e-12 * _squares(contrasts @ self.kept_lines))
+
+
+def _squares(matrix: np.ndarray) -> np.ndarray:
+    return np.sum(matrix**2, axis=1)
+
+
+def solution_of(descended: Descended, terms: Terms, columns: list[int], n_patients: float) -> Solution:
+    pooled = descended.pooled
+    centre, scale = outcome_scaling(terms.schema)
+    point = (descended.coef - centre * (np.array(columns) == terms.width - 1)) / scale
+    whitening = descended.whitening / scale
+
+    lines = np.array([line.contrast[columns] for line in terms.lines])
+    from_lines = np.linalg.inv(lines)
+    margins = _noise_margins(terms, columns, whitening @ pooled.of_noise @ whitening.T)
+    is_lost = margins > _MAX_NOISE_MARGIN
+    widened = from_lines @ (lines / (1 - np.minimum(margins, _MAX_NOISE_MARGIN) ** 2)[:, None]) @ whitening
+    covariance = whitening @ (pooled.of_sampling + pooled.of_swamped) @ whitening.T
+    covariance += widened @ pooled.of_noise @ widened.T
+
+    minimum = NoisyMinimum(
+        point=point,
+        covariance=covariance,
+        unbounded=no_directions(point),
+        losses=[],
+        converged=True,
+        whitening=whitening,
+        swamped_axes=pooled.swamped_axes,
+        lost_lines=from_lines[:, is_lost],
+        kept_lines=from_lines[:, ~is_lost],
+    )
+    return Solution(
+        terms=terms,
+        columns=columns,
+        gram=np.eye(terms.width),  # No column is dropped. Collinear ones are swamped.
+        minimum=minimum,
+        by_model=covariance,
+        correction=1.0,
+        n_rows=n_patients,
+        units=n_patients,
+        parameters=len(columns),
+        conditional_sites=0,
+        log_likelihood=math.nan,
+        deviance=math.nan,
+        dispersion=None,
+        last_trial=point,
+    )
+
+
+def _noise_margins(terms: Terms, columns: list[int], of_noise: np.ndarray) -> np.ndarray:
+    """Return the noise's 95% margin in the log ratio of each level, and 0 for any other line.
+
+    A margin of m means that the level's events may be 1 - m times those seen. The interval must then reach to
+    log(1 - m), which is near -m / (1 - m^2). Wald's stops at -m, so it is too short where noise has added events.
+    """
+    margins = np.zeros(len(terms.lines))
+    if not score_of(terms.schema.family).is_curved:
+        return margins
+    at_references = terms.row_of({})
+    at_references[-1] = 1
+    for position, line in enumerate(terms.lines):
+        if terms.is_categorical(line.term):
+            contrast = (line.contrast if line.term else at_references)[columns]
+            margins[position] = _Z_95 * math.sqrt(contrast @ of_noise @ contrast)
+    return margins
