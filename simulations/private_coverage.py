@@ -1,7 +1,7 @@
 """How often the 95% intervals of a private regression cover the truth, and how wide they are beside the exact ones.
 
 Each study is rehearsed in memory, with the sites' own clipping and as much noise as they would add. The exact interval
-is the sandwich of maximum likelihood on the same rows. A term without an interval counts under "none", and not as a miss.
+is the sandwich of maximum likelihood on the same rows. A term without an interval counts under "none", and is no miss.
 """
 
 import argparse

@@ -11,19 +11,28 @@ import numpy as np
 
 from dsml_flower.families.scores import score_of
 from dsml_flower.methods.regression.private import curvature
-from dsml_flower.methods.regression.private.first_guess import Guess
+from dsml_flower.methods.regression.private.first_guess import first_guess
+from dsml_flower.methods.regression.private.marginals import Marginals
 from dsml_flower.methods.regression.private.messages import SHORT_SQUARE, Scores, SumScores
 from dsml_flower.methods.regression.private.pooling import Measured, Pooled, pool
 from dsml_flower.methods.regression.private.radius import next_radius
 from dsml_flower.protocol.private_sites import PrivateSites
 
+Shares = dict[str, float]
+
 # Each step's parts of the budget that is left. They and the constants below were chosen on made-up tables.
-_APPROACH = ({"gradient": 20, "hessian": 25, "sizes": 7},) * 4
-_SETTLING = (
-    {"gradient": 70, "hessian": 30, "sizes": 40},
-    {"gradient": 200, "hessian": 40},
-    {"gradient": 280, "hessian": 45, "products": 40, "excess": 12},
+_APPROACH = (
+    {"gradient": 15, "hessian": 20, "sizes": 5},
+    {"gradient": 15, "hessian": 20, "sizes": 5},
+    {"gradient": 15, "hessian": 20, "sizes": 5},
+    {"gradient": 20, "hessian": 20, "sizes": 45},
 )
+_SETTLING = (
+    {"gradient": 70, "hessian": 30, "beyond": 35},
+    {"gradient": 200, "hessian": 35},
+    {"gradient": 280, "hessian": 40, "products": 40, "excess": 12},
+)
+_OF_RESIDUALS = ("sizes", "beyond")  # An outcome of two classes needs neither.
 
 # A bound on the rows is as wide as it can be while its noise does no harm, so that a large study is not weighted.
 _HARMLESS_HESSIAN_NOISE = 0.12  # its largest eigenvalue
@@ -31,9 +40,12 @@ _HARMLESS_GRADIENT_NOISE = 0.25  # of the sampling error
 # Otherwise it is a multiple of the rows' mean.
 _LEVERAGE_OVER_MEAN = 1.4
 _SQUARED_INFLUENCE_OVER_MEAN = 1.0
+_RARE = 0.5  # A level is rare with less than this share of the patients, over the number of terms.
+
 _FIRST_RADIUS = 2.0  # SDs of the outcome
+_TOO_MANY_BEYOND = 2.8  # SDs of their noise
 _LONGEST_STEP = 1.2  # the root mean square of its change in the log odds or log rate
-_LARGEST_EFFECT = 1.5  # of a level that the noise swamps: on the log scale, or in SDs of the residuals
+_LARGEST_EFFECT = 1.5  # of a level that the noise swamps: on the log scale, or in SDs of the outcome
 _TINY = 1e-12
 
 
@@ -43,47 +55,57 @@ class Descended(NamedTuple):
     coef: np.ndarray
     whitening: np.ndarray
     pooled: Pooled
+    largest_residual: float | None  # beyond which a typical row's was clipped; None if none can have been
 
 
 class Descent:
     """The state of a fit. Its vectors and matrices are over the fitted `columns`, and are means over the patients."""
 
-    def __init__(self, sites: PrivateSites, columns: list[int], guess: Guess, n_patients: float) -> None:
+    def __init__(self, sites: PrivateSites, columns: list[int], marginals: Marginals) -> None:
         self.sites = sites
         self.columns = columns
-        self.guess = guess
-        self.n_patients = n_patients
+        self.n_patients = marginals.n_patients
+        self.outcome_sd = marginals.outcome.sd
         self.score = score_of(sites.schema.family)
         self.approach, self.settling = self._schedule()
         self.final_gradient_sd = sites.noise_sd(sum(shares["gradient"] for shares in self.settling))
 
         final_hessian_sd = sites.noise_sd(sum(shares["hessian"] for shares in self.settling))
-        harmless_leverage = _HARMLESS_HESSIAN_NOISE * n_patients / curvature.noise_edge(final_hessian_sd, len(columns))
-        n_terms = len(sites.schema.design.model_terms)
-        self.rare_share = 1 / max(
-            2 * (n_terms + 1), harmless_leverage / 2
-        )  # A rarer level is whitened as if it had it.
-        gram = guess.gram + self.rare_share * guess.of_levels
-        self.mean_leverage = float(np.trace(np.linalg.solve(gram, guess.gram)))
-        self.max_leverage = float(max(_LEVERAGE_OVER_MEAN * self.mean_leverage, harmless_leverage))
+        harmless_leverage = _HARMLESS_HESSIAN_NOISE * self.n_patients / (final_hessian_sd * math.sqrt(2 * len(columns)))
+        self.rare_share = min(_RARE / (len(sites.schema.design.model_terms) + 1), 2 / harmless_leverage)
+        self.guess = first_guess(sites.schema, columns, marginals, self.rare_share)
+        gram = self.guess.gram + self.guess.of_levels
+        self.mean_leverage = float(np.trace(np.linalg.solve(gram, self.guess.gram)))
+        self.max_leverage = max(_LEVERAGE_OVER_MEAN * self.mean_leverage, harmless_leverage)
 
         self.step = 0
-        self.coef = guess.coef
-        self.variance = guess.variance  # of a typical row, as the family has it
+        self.coef = self.guess.coef
+        self.variance = self.guess.variance  # of a typical row, as the family has it
         self.whitening = curvature.with_floor(self.variance * gram, 0, -0.5)
-        self.residual_bound = 1.0  # the radius over `max_influence`
-        if not self.score.is_curved:
-            self.residual_bound = _FIRST_RADIUS * guess.outcome_sd
+        # The radius is `max_influence` times `residual_bound`, which the steps choose between these limits.
+        self.least_bound, self.safe_bound = self._limits_of_residual_bound(marginals)
+        first_bound = 1.0 if self.score.is_curved else _FIRST_RADIUS * self.outcome_sd
+        self.residual_bound = float(np.clip(first_bound, self.least_bound, self.safe_bound))
 
-    def _schedule(self) -> tuple[list[dict[str, float]], list[dict[str, float]]]:
+    def _schedule(self) -> tuple[list[Shares], list[Shares]]:
         """Return each step's shares of the study's rho."""
-        steps = [dict(parts) for parts in (*_APPROACH, *_SETTLING)]
-        if self.score.reach_is_certain:
-            for parts in steps:
-                parts.pop("sizes", None)
+        unneeded = _OF_RESIDUALS if self.score.reach_is_certain else ()
+        steps = [{name: parts[name] for name in parts if name not in unneeded} for parts in (*_APPROACH, *_SETTLING)]
         unit = (1 - self.sites.share_spent) / sum(sum(parts.values()) for parts in steps)
         shares = [{name: unit * part for name, part in parts.items()} for parts in steps]
         return shares[: len(_APPROACH)], shares[len(_APPROACH) :]
+
+    def _limits_of_residual_bound(self, marginals: Marginals) -> tuple[float, float]:
+        """Return the least that makes sense, and the one that no residual should pass."""
+        if self.score.reach_is_certain:
+            return 1.0, 1.0
+        schema = self.sites.schema
+        low, high = self.sites.bounds[schema.design.feature(schema.outcome.column).name]
+        if self.score.is_curved:
+            return 1.0, max(high, 1.0)
+        if marginals.outcome.is_at_a_bound(low, high):  # All that it tells is then in a few patients who are elsewhere.
+            return high - low, high - low
+        return _TINY * (high - low), high - low
 
     def run(self) -> Descended:
         for shares in self.approach:
@@ -96,13 +118,16 @@ class Descent:
             pooled = pool(measurements, self.n_patients, self._bend(), self._swamped_sd())
             position = position + self._shortened(pooled.position - position)
             self.coef = origin + self.whitening @ position
-        return Descended(origin + self.whitening @ pooled.position, self.whitening, pooled)
+        largest_residual = None
+        if self.residual_bound < self.safe_bound:
+            largest_residual = self.residual_bound * self.score.reach_at_variance(self.variance)
+        return Descended(origin + self.whitening @ pooled.position, self.whitening, pooled, largest_residual)
 
     def _come_nearer(self, measured: Measured) -> None:
         """Take a damped Newton step, and whiten by its Hessian."""
-        of_levels = self.variance * self.rare_share * self.whitening.T @ self.guess.of_levels @ self.whitening
+        of_levels = self.variance * self.whitening.T @ self.guess.of_levels @ self.whitening
         metric = curvature.denoised(measured.hessian + of_levels, measured.hessian_sd)
-        floor = min(curvature.noise_edge(measured.hessian_sd, len(metric)), 1)
+        floor = min(float(curvature.noise_edge(measured.hessian_sd, len(metric))), 1)
         inverse = curvature.with_floor(metric - of_levels, floor, -1)
         step = inverse @ curvature.shrunk_gradient(measured.gradient, measured.gradient_sd)
         self.coef = self.coef + self.whitening @ self._shortened(step)
@@ -120,20 +145,23 @@ class Descent:
 
     def _swamped_sd(self) -> float:
         """Return how far the truth may lie along an axis that the noise swamps."""
-        unit = math.sqrt(self.variance) if self.score.is_curved else self.guess.outcome_sd
+        unit = math.sqrt(self.variance) if self.score.is_curved else self.outcome_sd
         return _LARGEST_EFFECT * unit * math.sqrt(self.rare_share)
 
+    def _harmless_radius(self) -> float:
+        """Return the radius whose noise is small beside the sampling error, for a dispersion of 1."""
+        return _HARMLESS_GRADIENT_NOISE * math.sqrt(self.n_patients) / self.final_gradient_sd
+
     def _max_influence(self) -> float:
-        if not self.score.is_curved:
-            return math.sqrt(self.max_leverage)
         reach = self.score.reach_at_variance(self.variance)
         of_a_typical_row = reach * math.sqrt(_SQUARED_INFLUENCE_OVER_MEAN * self.mean_leverage / self.variance)
-        return max(of_a_typical_row, _HARMLESS_GRADIENT_NOISE * math.sqrt(self.n_patients) / self.final_gradient_sd)
+        # Where residuals are to be clipped too, the radius will be several times as large.
+        harmless = self._harmless_radius() / (1 if self.score.reach_is_certain else 3)
+        return max(of_a_typical_row, harmless)
 
-    def _measure(self, shares: dict[str, float]) -> Measured:
+    def _measure(self, shares: Shares) -> Measured:
         """Make one trip, and set the next radius by it."""
-        width = self.sites.schema.design.width + 1
-        among_all = np.eye(width)[:, self.columns]
+        among_all = np.eye(self.sites.schema.design.width + 1)[:, self.columns]
         max_influence = self._max_influence()
         request = SumScores(
             shares=shares,
@@ -146,28 +174,31 @@ class Descent:
         )
         total = self.sites.total(request)
         self.step += 1
-        if "sizes" in shares:
-            self.residual_bound = self._next_residual_bound(total.sizes, shares)
         per_leverage = self.max_leverage / self.n_patients
         per_radius = request.radius / self.n_patients
+        gradient_sd = per_radius * self.sites.noise_sd(shares["gradient"])
+        if "sizes" in shares:
+            self.residual_bound = self._next_residual_bound(total.sizes, shares)
+        if "beyond" in shares and total.beyond[0] > _TOO_MANY_BEYOND * self.sites.noise_sd(shares["beyond"]):
+            # The histogram missed a group of patients. Only the bounds say how far out they are, and so how wrong
+            # this gradient is.
+            clipped_off = total.beyond[0] * max_influence * (self.safe_bound - self.residual_bound) / self.n_patients
+            gradient_sd = math.hypot(gradient_sd, clipped_off)
+            self.residual_bound = self.safe_bound
         return Measured(
             gradient=per_radius * total.gradient,
-            gradient_sd=per_radius * self.sites.noise_sd(shares["gradient"]),
+            gradient_sd=gradient_sd,
             hessian=per_leverage * curvature.symmetric(total.hessian),
             hessian_sd=per_leverage * self.sites.noise_sd(shares["hessian"]),
             products=self._products(total, request) if "products" in shares else None,
         )
 
-    def _next_residual_bound(self, sizes: np.ndarray, shares: dict[str, float]) -> float:
-        schema = self.sites.schema
-        low, high = self.sites.bounds[schema.design.feature(schema.outcome.column).name]
-        longest = high if self.score.is_curved else high - low
-        is_for_the_last_steps = self.step > len(self.approach)
-        gradient_sd = self.final_gradient_sd if is_for_the_last_steps else self.sites.noise_sd(shares["gradient"])
+    def _next_residual_bound(self, sizes: np.ndarray, shares: Shares) -> float:
+        is_for_settling = self.step == len(self.approach)
+        gradient_sd = self.final_gradient_sd if is_for_settling else self.sites.noise_sd(shares["gradient"])
         sizes_sd = self.sites.noise_sd(shares["sizes"])
-        factor = next_radius(sizes, sizes_sd, self.n_patients, gradient_sd, longest / self.residual_bound)
-        least = 1.0 if self.score.is_curved else _TINY * longest
-        return float(np.clip(factor * self.residual_bound, least, max(longest, least)))
+        factor = next_radius(sizes, sizes_sd, self.n_patients, gradient_sd, self.safe_bound / self.residual_bound)
+        return float(np.clip(factor * self.residual_bound, self.least_bound, self.safe_bound))
 
     def _products(self, total: Scores, request: SumScores) -> np.ndarray:
         """Return the mean product of the scores. What the shorter radius took is given back in proportion."""

@@ -11,6 +11,7 @@ from dsml_flower.tables.schema import Schema
 
 _ROWS = 2000
 _ROWS_FOR_A_COLUMN = 10
+_FOR_ANY_LEVEL = 0.1  # of the rare share. Common levels may still be rare together.
 _RIDGE = 1e-9  # It keeps the Gram matrix invertible where the bounds make a column constant.
 
 
@@ -18,16 +19,16 @@ class Guess(NamedTuple):
     """All of these are over the fitted columns, and are means over the patients."""
 
     gram: np.ndarray
-    # What the Gram matrix would gain if each level had as many patients more as there are in all. A part of it is
-    # added before whitening, since a rare level's rows would otherwise grow so long that they got no weight.
+    # What it would gain if no level were rare. That is added before whitening, since a rare level's rows would
+    # otherwise grow so long that they got no weight.
     of_levels: np.ndarray
     constant: np.ndarray  # the coefficients that give every row 1, or come nearest to it
     coef: np.ndarray  # those that give every row the mean outcome
     variance: float  # the family's, at that mean
-    outcome_sd: float
 
 
-def first_guess(schema: Schema, columns: list[int], marginals: Marginals) -> Guess:
+def first_guess(schema: Schema, columns: list[int], marginals: Marginals, rare_share: float) -> Guess:
+    """A level is rare if it has less than `rare_share` of the patients."""
     design = schema.design
     score = score_of(schema.family)
     rng = np.random.default_rng(0)  # The same totals must lead to the same requests, or a repeat would be charged.
@@ -39,16 +40,17 @@ def first_guess(schema: Schema, columns: list[int], marginals: Marginals) -> Gue
     of_levels = np.zeros_like(gram)
     for feature in design.predictors:
         if feature.levels is not None:
-            at_any_level = cells | {feature.name: rng.permutation(n_rows) % feature.width}
-            changes = _matrix(design, at_any_level, n_rows)[:, columns] - X
-            of_levels += feature.width * changes.T @ changes / n_rows
+            lacking = np.maximum(rare_share - marginals.by_feature[feature.name].shares, _FOR_ANY_LEVEL * rare_share)
+            slots = rng.permutation(n_rows) % feature.width
+            changes = _matrix(design, cells | {feature.name: slots}, n_rows)[:, columns] - X
+            of_levels += feature.width * (changes.T * lacking[slots]) @ changes / n_rows
     constant = np.linalg.solve(gram, X.mean(axis=0))
 
     start = score.start(marginals.outcome.mean, marginals.least_share)
     variance = float(score.variance(score.mean(np.array(start))))
     if schema.options.exposure is not None:
         start -= np.log(marginals.by_feature[design.feature(schema.options.exposure).name].mean)
-    return Guess(gram, of_levels, constant, start * constant, variance, marginals.outcome.sd)
+    return Guess(gram, of_levels, constant, start * constant, variance)
 
 
 def _matrix(design: Design, cells: dict[str, np.ndarray], n_rows: int) -> np.ndarray:

@@ -37,6 +37,10 @@ class Marginal(NamedTuple):
         within = (self.highs - self.lows) ** 2 / 12
         return math.sqrt(self.shares @ (between + within))
 
+    def is_at_a_bound(self, low: float, high: float) -> bool:
+        """Return whether the patients that can be seen are as near a bound as two histograms can tell."""
+        return min(self.mean - low, high - self.mean) < 2 * (high - low) / N_BINS**2
+
     def draw(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
         """Return values in a random order, with each cell as often as its share says."""
         quantiles = (rng.permutation(n_rows) + 0.5) / n_rows
@@ -48,7 +52,7 @@ class Marginals(NamedTuple):
     noisy_patients: float
     n_patients: float  # the same, but no less than its noise, so that one can divide by it
     least_share: float  # of the patients, that a cell can show
-    by_feature: dict[str, Marginal]
+    by_feature: dict[str, Marginal]  # of the predictors and any exposure
     outcome: Marginal
 
 
@@ -159,10 +163,8 @@ def _of_a_count(cells: np.ndarray, noise_sd: float, edges: np.ndarray, n_patient
 
 def _with_unseen_values(marginal: Marginal, feature: Feature) -> Marginal:
     """A predictor that seems to be constant at a bound is most likely rare, like a dose that few patients get."""
-    if feature.bounds is None:
+    if feature.bounds is None or not marginal.is_at_a_bound(*feature.bounds):
         return marginal
     low, high = feature.bounds
-    if min(marginal.mean - low, high - marginal.mean) > 2 * (high - low) / N_BINS**2:
-        return marginal
     shares = np.append((1 - _SHARE_BESIDE_A_BOUND) * marginal.shares, _SHARE_BESIDE_A_BOUND)
     return Marginal(np.append(marginal.lows, low), np.append(marginal.highs, high), shares)

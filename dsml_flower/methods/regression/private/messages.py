@@ -58,6 +58,7 @@ class Scores(NoisySums):
     gradient: Annotated[np.ndarray, _OF_SCORES, Sensitivity(1.0)]
     hessian: Annotated[np.ndarray, Discloses("hessians", "a noisy Hessian"), Sensitivity(1.0)]
     sizes: Annotated[np.ndarray, _OF_SCORES, Sensitivity(1.0)]  # the patients between the SIZE_EDGES, and beyond them
+    beyond: Annotated[np.ndarray, _OF_SCORES, Sensitivity(1.0)]  # the patients whose scores are well past the radius
     products: Annotated[np.ndarray, _OF_SCORES, Sensitivity(1.0)]  # of the scores, clipped to SHORT_SQUARE
     excess: Annotated[np.ndarray, _OF_SCORES, Sensitivity(1.0)]  # what that clipping takes from their squared norms
 
@@ -75,5 +76,11 @@ class SumScores(NoisyRequest[Scores], name="private_regression.SumScores"):
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         n_parameters = self.whitening.shape[1]
         square = (n_parameters, n_parameters)
-        sizes = (len(SIZE_EDGES) + 1,)
-        return {"gradient": (n_parameters,), "hessian": square, "sizes": sizes, "products": square, "excess": (1,)}
+        return {
+            "gradient": (n_parameters,),
+            "hessian": square,
+            "sizes": (len(SIZE_EDGES) + 1,),
+            "beyond": (1,),
+            "products": square,
+            "excess": (1,),
+        }

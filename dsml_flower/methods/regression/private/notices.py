@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.table import Table
+from dsml_flower.report.formats import significant
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed
 from dsml_flower.tables.schema import Schema
@@ -11,9 +12,14 @@ from dsml_flower.tables.schema import Schema
 _MAX_NAMED = 8
 
 
-def notes(table: Table, estimates: Estimates) -> Iterator[Notice]:
+def notes(table: Table, estimates: Estimates, largest_residual: float | None) -> Iterator[Notice]:
     # The table would put a term without an estimate down to separation.
     yield from table.notes(estimates._replace(not_estimable=[]), intercepts=None)
+    if largest_residual is not None:
+        yield Notice.general(
+            f"A residual larger than about {significant(largest_residual)} counted as that. Few patients seem to have "
+            "one, but the noise can hide a small group of them, whose pull on the estimates is then understated."
+        )
     if table.schema.fills_gaps:
         yield Notice.general(
             "The estimates have no intervals or p-values, since a stand-in fills any missing value. For those, leave "

@@ -12,7 +12,6 @@ from dsml_flower.methods.regression.equation.writing import equation_of
 from dsml_flower.methods.regression.messages import FitSettings
 from dsml_flower.methods.regression.private import notices
 from dsml_flower.methods.regression.private.descent import Descent
-from dsml_flower.methods.regression.private.first_guess import first_guess
 from dsml_flower.methods.regression.private.marginals import find_marginals
 from dsml_flower.methods.regression.private.solution import solution_of
 from dsml_flower.methods.regression.report.contents import Estimates
@@ -33,11 +32,12 @@ MAX_COEFFICIENTS = 300  # Each entry of each Hessian needs its own noise.
 class _Fitted(NamedTuple):
     table: Table
     noisy_patients: float
+    largest_residual: float | None
 
 
 def train_privately(sites: PrivateSites, reference: Mapping[str, str] | None = None) -> Fit:
     """Return the fit. The model has the table's own estimates."""
-    table, noisy_patients = _fit(sites, reference)
+    table, noisy_patients, largest_residual = _fit(sites, reference)
     estimates = _estimates(table)
     predictor = standardised_predictor(table.solution, intercepts=None)
     equation = equation_of(predictor, sites.schema, _as_solved(table.solution, table.settings))
@@ -47,7 +47,7 @@ def train_privately(sites: PrivateSites, reference: Mapping[str, str] | None = N
         sections=[EstimatesSection(estimates), equation],
         figures={"patients": noisy_patients},
         reference_class=estimates.reference_class,
-        notes=list(notices.notes(table, estimates)),
+        notes=list(notices.notes(table, estimates, largest_residual)),
         warnings=list(notices.warnings(estimates)),
     )
 
@@ -67,11 +67,10 @@ def _fit(sites: PrivateSites, reference: Mapping[str, str] | None) -> _Fitted:
     _require_few_coefficients(len(columns))
 
     marginals = find_marginals(sites)
-    guess = first_guess(schema, columns, marginals)
-    descended = Descent(sites, columns, guess, marginals.n_patients).run()
-    solution = solution_of(descended, terms, columns, marginals.n_patients)
+    descended = Descent(sites, columns, marginals).run()
+    solution = solution_of(descended, terms, columns, marginals)
     settings = FitSettings(C=None, site_intercepts=False, reference=references, robust=True, firth=False, rounds=0)
-    return _Fitted(Table(solution, settings), marginals.noisy_patients)
+    return _Fitted(Table(solution, settings), marginals.noisy_patients, descended.largest_residual)
 
 
 def _require_two_classes(schema: Schema) -> None:

@@ -55,6 +55,7 @@ def sum_scores(request: SumScores, rows: PrivateRows) -> dict[str, Contributions
         "gradient": Vectors(scores),
         "hessian": Products(np.sqrt(weights * variances / request.max_leverage)[:, None] * Z),
         "sizes": InCells(_bins_of(sizes, SIZE_EDGES)[None], [len(SIZE_EDGES) + 1]),
+        "beyond": Vectors(np.maximum(sizes - 1, 0)[:, None]),
         "products": Products(scores / math.sqrt(SHORT_SQUARE)),
         "excess": Vectors(np.maximum(sizes**2 - SHORT_SQUARE, 0)[:, None] / (1 - SHORT_SQUARE)),
     }

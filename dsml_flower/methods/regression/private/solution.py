@@ -8,6 +8,7 @@ import numpy as np
 from dsml_flower.families.scores import score_of
 from dsml_flower.methods.regression.newton import Minimum, no_directions
 from dsml_flower.methods.regression.private.descent import Descended
+from dsml_flower.methods.regression.private.marginals import Marginals
 from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 
@@ -35,7 +36,7 @@ def _squares(matrix: np.ndarray) -> np.ndarray:
     return np.sum(matrix**2, axis=1)
 
 
-def solution_of(descended: Descended, terms: Terms, columns: list[int], n_patients: float) -> Solution:
+def solution_of(descended: Descended, terms: Terms, columns: list[int], marginals: Marginals) -> Solution:
     pooled = descended.pooled
     centre, scale = outcome_scaling(terms.schema)
     point = (descended.coef - centre * (np.array(columns) == terms.width - 1)) / scale
@@ -43,7 +44,7 @@ def solution_of(descended: Descended, terms: Terms, columns: list[int], n_patien
 
     lines = np.array([line.contrast[columns] for line in terms.lines])
     from_lines = np.linalg.inv(lines)
-    margins = _noise_margins(terms, columns, whitening @ pooled.of_noise @ whitening.T)
+    margins = _noise_margins(terms, columns, marginals, whitening @ pooled.of_noise @ whitening.T)
     is_lost = margins > _MAX_NOISE_MARGIN
     widened = from_lines @ (lines / (1 - np.minimum(margins, _MAX_NOISE_MARGIN) ** 2)[:, None]) @ whitening
     covariance = whitening @ (pooled.of_sampling + pooled.of_swamped) @ whitening.T
@@ -67,8 +68,8 @@ def solution_of(descended: Descended, terms: Terms, columns: list[int], n_patien
         minimum=minimum,
         by_model=covariance,
         correction=1.0,
-        n_rows=n_patients,
-        units=n_patients,
+        n_rows=marginals.n_patients,
+        units=marginals.n_patients,
         parameters=len(columns),
         conditional_sites=0,
         log_likelihood=math.nan,
@@ -78,7 +79,7 @@ def solution_of(descended: Descended, terms: Terms, columns: list[int], n_patien
     )
 
 
-def _noise_margins(terms: Terms, columns: list[int], of_noise: np.ndarray) -> np.ndarray:
+def _noise_margins(terms: Terms, columns: list[int], marginals: Marginals, of_noise: np.ndarray) -> np.ndarray:
     """Return the noise's 95% margin in the log ratio of each level, and 0 for any other line.
 
     A margin of m means that the level's events may be 1 - m times those seen. The interval must then reach to
@@ -87,8 +88,9 @@ def _noise_margins(terms: Terms, columns: list[int], of_noise: np.ndarray) -> np
     margins = np.zeros(len(terms.lines))
     if not score_of(terms.schema.family).is_curved:
         return margins
-    at_references = terms.row_of({})
-    at_references[-1] = 1
+    numbers = [feature.name for feature in terms.schema.design.predictors if feature.levels is None]
+    at_references = terms.row_of({name: marginals.by_feature[name].mean for name in numbers})
+    at_references[-1] = 1  # This row stands for the intercept, whose own numbers may be far from any patient's.
     for position, line in enumerate(terms.lines):
         if terms.is_categorical(line.term):
             contrast = (line.contrast if line.term else at_references)[columns]
