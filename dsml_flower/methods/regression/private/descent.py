@@ -39,8 +39,8 @@ _HARMLESS_HESSIAN_NOISE = 0.12  # its largest eigenvalue
 _HARMLESS_GRADIENT_NOISE = 0.25  # of the sampling error
 # Otherwise it is a multiple of the rows' mean.
 _LEVERAGE_OVER_MEAN = 1.4
-_SQUARED_INFLUENCE_OVER_MEAN = 1.0
-_RARE = 0.5  # A level is rare with less than this share of the patients, over the number of terms.
+_SQUARED_INFLUENCE_OVER_MEAN = 0.8
+_RARE = 0.3  # A level is rare with less than this share of the patients, over the number of terms.
 
 _FIRST_RADIUS = 2.0  # SDs of the outcome
 _TOO_MANY_BEYOND = 2.8  # SDs of their noise

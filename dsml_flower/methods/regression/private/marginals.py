@@ -60,9 +60,10 @@ def find_marginals(sites: PrivateSites) -> Marginals:
     """Make two trips."""
     features = counted_features(sites.schema)
     has_counts = sites.schema.outcome.kind == "count"
-    edges = np.array([np.linspace(*(feature.bounds or (0, 1)), N_BINS + 1) for feature in features])
+    lows, highs = np.transpose([feature.bounds or (0.0, 1.0) for feature in features])
+    edges = np.linspace(lows, highs, N_BINS + 1, axis=1)
     if has_counts:  # Most counts are small, and 0 needs a cell of its own. That is the one below the first edge.
-        edges[-1] = np.geomspace(0.5, edges[-1, -1] + 1, N_BINS + 1)
+        edges[-1] = np.geomspace(0.5, highs[-1] + 1, N_BINS + 1)
     first = _count(sites, 0, edges, _FIRST_SHARE)
 
     for position, feature in enumerate(features[:-1] if has_counts else features):

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.table import Table
-from dsml_flower.report.formats import significant
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed
 from dsml_flower.tables.schema import Schema
@@ -16,8 +15,9 @@ def notes(table: Table, estimates: Estimates, largest_residual: float | None) ->
     # The table would put a term without an estimate down to separation.
     yield from table.notes(estimates._replace(not_estimable=[]), intercepts=None)
     if largest_residual is not None:
+        rounded = float(f"{largest_residual:.2g}")
         yield Notice.general(
-            f"A residual larger than about {significant(largest_residual)} counted as that. Few patients seem to have "
+            f"A residual larger than about {rounded:g} counted as that. Few patients seem to have "
             "one, but the noise can hide a small group of them, whose pull on the estimates is then understated."
         )
     if table.schema.fills_gaps:
