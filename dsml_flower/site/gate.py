@@ -35,7 +35,7 @@ from dsml_flower.site.derived_rows import derived
 from dsml_flower.site.handlers import handler_for
 from dsml_flower.site.masked_replies import as_sent
 from dsml_flower.site.objecting import Objector
-from dsml_flower.site.private.admission import admit_privately, require_of_its_study
+from dsml_flower.site.private.admission import admit_privately, proposes_a_private_study, require_of_its_study
 from dsml_flower.site.private.failures import cause_withheld
 from dsml_flower.site.private.heading import Heading
 from dsml_flower.site.private.noisy_replies import noisy_reply
@@ -174,6 +174,9 @@ class _Visit:
             return self._serve_privately(request, call, handler)
         if request.reads_table:
             return self._serve_from_table(request, call, handler)
+        if proposes_a_private_study(request, header):  # That too reads the table for its columns.
+            with cause_withheld(but_for=(InputError, RunError)):
+                return self._serve_without_table(request, call, handler)
         return self._serve_without_table(request, call, handler)
 
     def _decode(self, content: wire.Content) -> tuple[Request, Header, Callable[..., Reply]]:
@@ -208,7 +211,8 @@ class _Visit:
 
     def _serve_privately(self, request: Request, call: Call, handler: Callable[..., Reply]) -> wire.Content:
         """Answer a request of a study with differential privacy. Only a noisy reply may depend on the rows."""
-        grant = self._grant_for(request, call)
+        with cause_withheld(but_for=(InputError, RunError)):  # A run's first message reads the table for its columns.
+            grant = self._grant_for(request, call)
         admit_privately(request, call)
 
         def load() -> Loaded:

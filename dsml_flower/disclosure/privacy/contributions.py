@@ -129,9 +129,11 @@ def _blocks(n_rows: int, width: int) -> Iterator[slice]:
 
 def _clipped(matrix: np.ndarray, radius: float | np.ndarray, length_at_radius: np.ndarray) -> np.ndarray:
     """Return each row clipped to `radius`, and then rescaled so that the radius is its `length_at_radius`."""
+    # In this layout each row's squares are added in one order, so its rounding cannot depend on the rows around it.
+    matrix = np.ascontiguousarray(matrix, np.float64)
     with np.errstate(all="ignore"):
-        relative = np.asarray(matrix, np.float64) / np.reshape(radius, (-1, 1))
-        norms = np.sqrt(np.einsum("ij,ij->i", relative, relative))
+        relative = matrix / np.reshape(radius, (-1, 1))
+        norms = np.linalg.norm(relative, axis=1)
         overflowed = np.flatnonzero(np.isinf(norms))
         relative[overflowed] = _directions(matrix[overflowed])
         norms[overflowed] = 1
@@ -142,7 +144,7 @@ def _clipped(matrix: np.ndarray, radius: float | np.ndarray, length_at_radius: n
 
 def _directions(matrix: np.ndarray) -> np.ndarray:
     """Return each row divided by its norm, without squaring a number that is too large for that."""
-    shrunk = matrix / np.abs(matrix).max(axis=1, keepdims=True, initial=0).astype(np.float64)
+    shrunk = matrix / np.abs(matrix).max(axis=1, keepdims=True, initial=0)
     return shrunk / np.linalg.norm(shrunk, axis=1, keepdims=True)
 
 

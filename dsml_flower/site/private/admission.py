@@ -30,6 +30,14 @@ def require_of_its_study(request: Request, header: Header) -> None:
         raise Refusal(RULE, f"{request.wire_name} belongs to a study with ⟦epsilon⟧, and this one has none.")
 
 
+def proposes_a_private_study(request: Request, header: Header) -> bool:
+    """Return whether the request asks for approval of a private study, alone or in a plan."""
+    if not isinstance(request, Propose):
+        return False
+    headers = [header, *(analysis.header for analysis in request.analyses)]
+    return any(proposed.options.epsilon is not None for proposed in headers)
+
+
 def admit_privately(request: Request, call: Call) -> None:
     """Raise unless the site takes part in a private study with this header."""
     if call.site.average_only:

@@ -22,7 +22,8 @@ class PrivateRows:
     """The rows that have a usable outcome. There may be none.
 
     A handler must treat each row alone: what it makes of one may depend on the request and the schema, and on no other
-    row. Clipping bounds a patient's own contribution, and cannot bound their effect on another's.
+    row. Clipping bounds a patient's own contribution, and cannot bound their effect on another's. Such an effect is
+    easy to miss: BLAS rounds `X @ coef` by a row's place, and `searchsorted` on unsorted edges goes by the row before.
     """
 
     def __init__(self, table: Table, schema: Schema, keep: Remember) -> None:

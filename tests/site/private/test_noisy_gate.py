@@ -18,7 +18,8 @@ from dsml_flower.disclosure.privacy.contributions import UNITS, Vectors
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.noisy_messages import NoisyRequest, NoisySums
-from dsml_flower.protocol.study_messages import Deliver, Describe
+from dsml_flower.protocol.opening_messages import Open
+from dsml_flower.protocol.study_messages import Deliver, Describe, Propose
 from dsml_flower.site import workspace
 from dsml_flower.site.private.failures import CAUSE_WITHHELD
 from dsml_flower.site.private.handlers import handles_privately
@@ -230,6 +231,17 @@ def test_a_handlers_failure_leaves_as_one_fixed_sentence(study_of, handler):
     handles_privately(Faulty)(handler)
     error = study_of(5).ask(Faulty(shares={"zeros": 1}))
     assert (error.code, wire.decode_error(error)) == (wire.ErrorCode.FAILED, ("a", CAUSE_WITHHELD))
+
+
+@pytest.mark.parametrize("request_type", ["noisy", "opening", "proposal"])
+@pytest.mark.parametrize("in_consortium", [False, True])
+def test_so_does_a_failure_to_read_the_rows(study_of, request_type, in_consortium):
+    def load(reading):
+        raise OverflowError("71.3")
+
+    study = study_of(5)
+    study.opened = lambda path: replace(site_from(path, in_consortium or request_type == "proposal"), load=load)
+    assert study.refusal({"noisy": HALF, "opening": Open(), "proposal": Propose()}[request_type]) == CAUSE_WITHHELD
 
 
 @pytest.mark.parametrize("hint", [Annotated[np.ndarray, Discloses("counts", "no noise")], int])
