@@ -63,12 +63,12 @@ def ordinary_rows(rng, n_rows):
 
 
 def with_one_more(table, rng):
-    """Add a patient, whose rows lie anywhere in the file, and whose cells are extreme, odd or not even of their type."""
+    """Add a patient whose rows lie anywhere in the file, with cells that are extreme, odd or of another type."""
     own = ordinary_rows(rng, rng.choice([1, 1, 3, 400])).assign(person=rng.choice(["9999", "-1", "P 7", "0.5"]))
     odd_share = rng.choice([0.1, 0.3, 0.7])
     for name in own.columns[1:]:
         if name in BOUNDS:
-            own[name] = rng.choice(["1e300", "-1e300", "1e300"])
+            own[name] = rng.choice(["1e300", "-1e300"])
         odd_cells = rng.choice(ODD_NUMBERS if name in BOUNDS else ODD_WORDS, len(own))
         own[name] = np.where(rng.random(len(own)) < odd_share, odd_cells, own[name])
     places = np.append(np.arange(len(table)), rng.uniform(-9, len(table), len(own)))
