@@ -1,8 +1,8 @@
 """The whole guarantee: one more patient moves each total within its sensitivity, and changes nothing else that leaves.
 
 A real study is run once, and the messages to one site are kept. They are then given to that site again, with a patient
-added to its file. The noise is held at zero, so every byte can be compared. The pads are the same both times, and so the
-difference of two masked replies is that of the totals under them.
+added to its file. The noise is held at zero, so every byte can be compared. The pads are the same both times, and so
+the difference of two masked replies is that of the totals under them.
 """
 
 import shutil
