@@ -6,7 +6,7 @@ Nothing here raises on a value. The work is done once for each distinct value, w
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 
 from dsml_flower.support.lazy import cached_property
-from dsml_flower.tables.names import SAS_ZERO, folded_key, tidy, without_leading_zeros
-from dsml_flower.tables.private.settings import Bounds
+from dsml_flower.tables.names import SAS_ZERO, tidy, without_leading_zeros
+from dsml_flower.tables.private.rules import Rules
 from dsml_flower.tables.read.precision import as_decimals
 from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.columns import spelling
@@ -27,53 +27,8 @@ UNLISTED = -2
 Value = str | float  # tidy text, or a number that was stored as one; an empty cell is ""
 
 _UNREADABLE = "\ufffd"  # stands for a cell that is neither text nor a number, such as a list or a time
-_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.(?:[0-9]{1,2}|[0-9]{4,}))?")  # It can be read in one way only.
 _LARGEST_EXACT_INTEGER = 2**53
-TRUTH_VALUES = {"true": "1", "false": "0"}
 _SAS_ZERO_TOLERANCE = 1e-3  # relative
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rules:
-    """How a column's cells are read. It comes from the settings and the file's header."""
-
-    missing: frozenset[str]  # the spellings of a missing value
-    bounds: Bounds | None = None
-    decimal: str = "."  # the usual mark for a number such as 1,234, which could have either
-    is_decimal_stated: bool = False  # A number with the other mark is then unreadable.
-    is_distinct: bool = False  # Case and a final dot tell levels apart.
-    ignores_leading_zeros: bool = False
-    labels: Mapping[str, str] = field(default_factory=dict)  # the value label of each code
-
-    def key(self, text: str) -> str:
-        """Return what two spellings must share to be one level."""
-        return text if self.is_distinct else folded_key(text)
-
-    def number(self, text: str) -> float:
-        """Return the number that a text spells, or NaN."""
-        if _PLAIN_NUMBER.fullmatch(text) and not self.is_decimal_stated:
-            return float(text)
-        readings = self._readings(text)
-        if not readings:
-            return float(TRUTH_VALUES.get(text.casefold(), math.nan))
-        return readings[self._likeliest_mark(text, readings)]
-
-    def mark_in_doubt(self, text: str) -> str | None:
-        """Return the decimal mark by which a text is read, if the other would make another number of it."""
-        readings = self._readings(text)
-        return self._likeliest_mark(text, readings) if len(set(readings.values())) > 1 else None
-
-    def _readings(self, text: str) -> dict[str, float]:
-        """Return the text's number under each decimal mark that makes one of it."""
-        marks = self.decimal if self.is_decimal_stated else ".,"
-        readings = {mark: numbers.parse(text, mark) for mark in marks}
-        return {mark: number for mark, number in readings.items() if number is not None}
-
-    def _likeliest_mark(self, text: str, readings: Mapping[str, float]) -> str:
-        """Return the mark that puts the number within the bounds or, if that does not settle it, the usual one."""
-        usual = self.decimal if "," in text else "."
-        low, high = self.bounds or (-math.inf, math.inf)
-        return max(readings, key=lambda mark: (low <= readings[mark] <= high, mark == usual))
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.missing_spellings import USUAL_MISSING
 from dsml_flower.tables.names import column_key, site_among
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.private.cells import Cells, Rules
+from dsml_flower.tables.private.cells import Cells
 from dsml_flower.tables.private.formats import read_source
+from dsml_flower.tables.private.rules import Rules
 from dsml_flower.tables.private.source import Naming
 from dsml_flower.tables.read.value_labels import NO_VALUE
 from dsml_flower.tables.typing.recodes import parse_recodes
@@ -29,7 +30,6 @@ class Columns:
         self.n_rows = len(self.source.cells[0]) if self.source.cells else 0
         self._options = options
         self._stated_decimal = file_format.decimal
-        self._usual_decimal = "." if self.source.commas_separate else ","
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(self.source.names):
             if not _UNNAMED.fullmatch(name):
@@ -79,8 +79,9 @@ class Columns:
         rules = Rules(
             missing=missing,
             bounds=options.bounds_of(name),
-            decimal=self._stated_decimal or self._usual_decimal,
-            is_decimal_stated=self._stated_decimal is not None,
+            decimal=self._stated_decimal,
+            commas_separate=self.source.commas_separate,
+            point_in_doubt=self.source.point_in_doubt,
             is_distinct=options.lists("distinct_levels", name),
             ignores_leading_zeros=options.lists("merge_levels", name),
             labels=labels,

@@ -7,8 +7,9 @@ import numpy as np
 from dsml_flower.tables.formula.computing import UNKNOWN, truth
 from dsml_flower.tables.formula.expressions import Expression
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.private.cells import GAP, TRUTH_VALUES
+from dsml_flower.tables.private.cells import GAP
 from dsml_flower.tables.private.columns import Columns
+from dsml_flower.tables.private.rules import TRUTH_VALUES
 
 
 def meeting_the_condition(columns: Columns, options: ColumnOptions) -> np.ndarray:

@@ -11,7 +11,7 @@ from dsml_flower.tables.private.cells import GAP, UNLISTED, Cells
 from dsml_flower.tables.private.columns import Columns
 from dsml_flower.tables.private.patients import may_name_patients
 from dsml_flower.tables.private.settings import Bounds
-from dsml_flower.tables.typing.numbers import is_number, marks_shown
+from dsml_flower.tables.typing.numbers import marks_shown
 
 MANY = 0.01  # of the rows
 _EXAMPLES = 3
@@ -29,7 +29,7 @@ def doubts_on_cells(
         bounds = options.bounds_of(name)
         if bounds is not None:
             yield from _on_numbers(cells, bounds, is_chosen)
-            yield from _on_decimal_marks(cells, columns.source.point_in_doubt)
+            yield from _on_decimal_marks(cells)
         elif options.levels_of(name):
             yield from _on_levels(cells, options, is_chosen)
 
@@ -100,16 +100,16 @@ def _on_numbers(cells: Cells, bounds: Bounds, is_chosen: np.ndarray) -> Iterator
         )
 
 
-def _on_decimal_marks(cells: Cells, point_in_doubt: bool) -> Iterator[str]:
+def _on_decimal_marks(cells: Cells) -> Iterator[str]:
     """Yield a doubt if a number such as 1,234 was read with a mark that the column's other cells do not bear out."""
-    if cells.rules.is_decimal_stated or isinstance(cells.values, np.ndarray):
+    if cells.rules.decimal is not None or isinstance(cells.values, np.ndarray):
         return
     texts = [value for value in cells.values if isinstance(value, str)]
-    if not point_in_doubt and not any("," in text for text in texts):
+    if not cells.rules.point_in_doubt and not any("," in text for text in texts):
         return
     shown = marks_shown(texts)
     for text in texts:
-        mark = cells.rules.mark_in_doubt(text) if is_number(text) else None
+        mark = cells.rules.mark_in_doubt(text)
         if mark is not None and shown != {mark}:
             yield (
                 f"Column {quoted(cells.name)} holds numbers such as {quoted(text)}, which is read as "

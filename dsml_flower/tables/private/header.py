@@ -33,7 +33,7 @@ def find_header(rows: Iterable[Row], stated_line: int | None, expected: frozense
     name = header.cells[0]
     if name.startswith("# ") or column_key(name.removeprefix("#")) in expected | used:
         name = name.removeprefix("#").strip()  # NumPy writes a header as a comment.
-    return Row(header.line, [name, *header.cells[1 : header.reach]])
+    return Row(header.line, [name, *header.cells[1:]])
 
 
 def _on_line(rows: Iterable[Row], line: int) -> Row:

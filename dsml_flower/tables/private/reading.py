@@ -32,6 +32,7 @@ from dsml_flower.tables.private.variables import outcome_name, variables_of
 from dsml_flower.tables.table import Column, Origin, Table
 
 _CAPTION = re.compile(r"(?:grand |sub)?(?:totals?|totale|sum|summe|gesamt):?", re.IGNORECASE)
+_UNNAMED_COLUMN = re.compile(r"column [0-9]+")  # as `drop` calls it. No such column is read here.
 _THE_REST = "(the rest)"  # stands for every value of the label that --positive does not list
 
 
@@ -116,7 +117,7 @@ def _require_own_columns(columns: Columns, patient: str | None, options: ColumnO
     own = [] if guard is None else list(guard.own_columns)
     if patient is not None and not options.is_group(patient):
         own.append(patient)
-    absent = [name for name in own if not columns.has(name)]
+    absent = [name for name in own if not columns.has(name) and not _UNNAMED_COLUMN.fullmatch(name)]
     if absent:
         raise InputError(
             "its site.toml names a column that its file lacks. Its operator should correct that setting.",
@@ -149,6 +150,11 @@ def _names_read(
                 "use it. If it does not, rename it, or set patient in site.toml."
             )
     if options.group is not None:
+        if not options.is_group(patient or ""):
+            raise InputError(
+                "its site.toml names another column as the patient than ⟦group⟧ does, and the guarantee goes by that "
+                "one. Leave out ⟦group⟧."
+            )
         uses.append(("⟦group⟧", options.group))
     return list(dict.fromkeys(columns.require(name, setting) for setting, name in uses))
 

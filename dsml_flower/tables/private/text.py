@@ -46,7 +46,7 @@ def read_text(file: BinaryIO, file_format: FileFormat, naming: Naming) -> Source
         header = _find_header(lines, separator, file_format, naming)
         separator = separator or _separator_of(lines[header.line - 1], naming.expected)
         start = header.line
-        names = header.cells
+        names = header.cells[: header.reach]
     reader = _Rows(lines, separator, len(names), header)
     columns = _as_columns(reader.from_line(start), len(names))
     where = f"header on line {header.line}" if header else "no header"
@@ -159,6 +159,7 @@ class _Rows:
         self._lines = lines
         self._separator = separator
         self._width = width
+        self._n_fillable = width if header is None else len(header.cells)  # The last columns may have no name.
         self._header_line = None if header is None else lines[header.line - 1]
         self._misshapen: list[int] = []  # the numbers of their lines
         self._swallowing: list[int] = []
@@ -201,7 +202,7 @@ class _Rows:
 
     def _fits(self, cells: list[str]) -> bool:
         """Return whether a row has the header's cells, and beyond those only empty ones."""
-        has_more = bool("".join(cells[self._width :]).strip(_BLANK))
+        has_more = bool("".join(cells[self._n_fillable :]).strip(_BLANK))
         if self._header_line is None:
             self._n_wider += has_more
             return True

@@ -29,6 +29,7 @@ def saved(folder, terms):
     return load_model(folder / "model.npz"), expit(X @ coef[:-1] + coef[-1])
 
 
+@pytest.mark.slow
 def test_predict_and_the_pipeline_clip(tmp_path):
     model, risks = saved(tmp_path, "age + I(age^2) + log(crp) + sex")
     with pytest.warns(UserWarning, match="'age' lies outside the model's bounds: 8 of 20 rows are taken as 18 or 100"):

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from kit.private_tables import private_options
 
+from dsml_flower.site.site import CACHE_NAME, Reading
+from dsml_flower.site.site_file import site_from
 from dsml_flower.support.errors import InputError
 from dsml_flower.tables.file_format import FileFormat
 from dsml_flower.tables.options import Guard
@@ -38,6 +40,7 @@ def assert_is_clean(table):
         'sep=;\n"dose";"sex";"y";\n"1.5"; "F" ;0.0;\n2.125;M;1.0;\n;M;+1;\n3e1;NULL;0;\n',
         'Our study,,\nExported,2024-01-01\n\n# a "b, c, d\n,dose,sex,y\n1,"1,5",F,0\n2,"2,125",M,1\n3,,M,1\n4,30,,0\n',
         "dose\tsex\ty\n1.5\tF\t0\n# a remark\n2.125\tM\t1\n\tM\t1\n30\t\t0\nTotal\t\t1\n",
+        "dose,sex,y,\n1.5,F,0,a remark\n2.125,M,1\n,M,1,\n30,,0,,\n",
         'dose|sex|y|note\n1.5|F|0|"two\nlines"\n2.125|M|1|"stray\ndose|sex|y|note\n?|M|1|5" a\n30||0|\n1|F\n',
     ],
 )
@@ -105,6 +108,20 @@ def test_a_site_reads_cell_by_cell_whatever_else_the_options_say():
     assert read_table(CLEAN.assign(dose=[1, 2, "x", 3]), options, guard=Guard()).n_rows == 4
 
 
+def test_a_real_site_reads_by_its_own_settings_and_keeps_the_table_between_messages(tmp_path):
+    CLEAN.assign(dose=["1.5", "2.125", "-9", "30"], who=list("aabc"), secret=1).to_csv(tmp_path / "a.csv")
+    own = 'file = "a.csv"\npatient = "who"\ndrop = ["secret", "column 1"]\nmissing = ["dose=-9"]'
+    (tmp_path / "site.toml").write_text(f'name = "a"\nout = "."\n[data]\n{own}\n')
+    site = site_from(tmp_path / "site.toml", in_consortium=False)
+    reading = Reading(private_options(**STATED), None, lambda key, compute: compute(), lambda names: None)
+    first = site.load(reading).table
+    assert (tmp_path / CACHE_NAME).exists()
+    again = site.load(reading).table
+    assert_is_clean(again)
+    assert (again.origin.offered, again.patient_numbers.tolist()) == (("dose", "sex", "y"), [0, 0, 1, 2])
+    assert again.doubts == first.doubts != ()
+
+
 def test_gaps_and_unlisted_values_are_kept_or_left_out_row_by_row():
     frame = pd.DataFrame(
         {"dose": [1, "x", 3, 4, 5, 6], "sex": ["F", "F", "?", "U", "M", "M"], "y": [0, 1, 1, 0, 2, None]}
@@ -132,7 +149,7 @@ def test_a_listed_level_is_no_gap():
     [
         ({}, [0, 0, 1, 2]),
         ({"group": "family"}, [0, 1, 1, 1]),
-        ({"group": "family", "patient": "id"}, [0, 1, 2, 2]),
+        ({"patient": "id"}, [0, 1, 2, 2]),
         ({"patient": "PatientID", "recode": ["PatientID:1=2"], "missing": ["PatientID=1"]}, [0, 0, 1, 2]),
     ],
 )
@@ -148,6 +165,8 @@ def test_an_index_may_name_the_patient_and_the_owner_may_say_that_nothing_does()
     assert "mrn" not in read(frame).origin.offered
     with pytest.raises(InputError, match="is taken to name its patients"):
         read(frame, where="mrn == 5")
+    with pytest.raises(InputError, match="names another column as the patient"):
+        read(frame.assign(visit=range(4)), patient="mrn", group="visit")
 
 
 def test_only_the_owner_is_told_what_was_not_read_as_written(caplog):
@@ -176,3 +195,9 @@ def test_a_number_with_either_mark_is_read_by_its_bounds_or_else_doubted(tmp_pat
     assert "such as '1.250', which is read as 1.25" in table.doubts[0]
     table = read(tmp_path / "a.csv", FileFormat(decimal="comma"), bounds={"dose": (0, 5000)})
     assert (table.column("dose").values.tolist(), table.doubts) == ([1250, 1.25], ())
+
+
+@pytest.mark.parametrize("row", ["1.234,F,0", "1.234;F;0", "1,234;F;0", "1.234\tF\t0"])
+def test_a_fraction_just_below_its_bounds_is_clipped_and_not_taken_for_thousands(row, tmp_path):
+    (tmp_path / "a.csv").write_text(row[-2].join(CLEAN) + f"\n{row}\n")
+    assert read(tmp_path / "a.csv", bounds={"dose": (2, 2000)}).column("dose").values.tolist() == [2]
