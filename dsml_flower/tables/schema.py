@@ -11,6 +11,7 @@ from dsml_flower.tables.formula.strata import strata_features
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Outcome
+from dsml_flower.tables.private.settings import as_bounds_entries
 from dsml_flower.tables.table import Table
 
 
@@ -45,6 +46,11 @@ class Schema:
         recodes = tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label]))
         options = replace(self.options.with_plain_site_terms(), propensity=None, estimand=None)
         return replace(options, recode=recodes, cohort=None, auxiliary=())
+
+    def model_bounds(self) -> tuple[str, ...]:
+        """Return the entries of ⟦bounds⟧ by which a private model clips new rows. Their outcome is left as it is."""
+        stated = {name: self.options.bounds_of(name) for feature in self.design.predictors for name in feature.columns}
+        return tuple(as_bounds_entries({name: bounds for name, bounds in stated.items() if bounds is not None}))
 
     def has_role(self, column: str) -> bool:
         """Return whether the column is the outcome, a time, the exposure, the weights or that of matched sets."""

@@ -9,7 +9,6 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.options import ColumnOptions, split_scope
-from dsml_flower.tables.private.settings import as_bounds_entries, parse_bounds
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.typing.declared_levels import as_entries, parse_levels
 from dsml_flower.tables.typing.recodes import parse_recodes
@@ -50,7 +49,6 @@ def _stored_lists(schema: Schema, stored: ColumnOptions, study: Study) -> dict[s
     needed |= {column_key(name) for _, name in stored.used_columns()}
     features = [feature for feature in schema.design.features if feature.source is None]  # not computed by a formula
     levels = {name: levels for name, levels in parse_levels(stored.levels).items() if column_key(name) in needed}
-    bounds = {name: bounds for name, bounds in parse_bounds(stored.bounds).items() if column_key(name) in needed}
     return {
         "categorical": [feature.name for feature in features if feature.levels is not None],
         "numeric": [feature.name for feature in features if feature.levels is None],
@@ -58,7 +56,7 @@ def _stored_lists(schema: Schema, stored: ColumnOptions, study: Study) -> dict[s
         "not_missing": [entry for entry in stored.not_missing if _applies_to_any(entry, needed)],
         "recode": [str(recode) for recode in parse_recodes(stored.recode) if column_key(recode.column) in needed],
         "levels": [] if study.levels else list(as_entries(levels)),
-        "bounds": as_bounds_entries(bounds),
+        "bounds": list(schema.model_bounds()),
         "merge_levels": [name for name in stored.merge_levels if column_key(name) in needed],
         "distinct_levels": [name for name in stored.distinct_levels if column_key(name) in needed],
     }

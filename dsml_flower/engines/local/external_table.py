@@ -162,6 +162,7 @@ class _Reader:
             cohort=None,
             site=TEST,
             recode=self.schema.model_options().recode,
+            bounds=self.schema.model_bounds(),
             columns=tuple(self.schema.for_prediction().design.columns),
             numeric=tuple(feature.name for feature in features if feature.levels is None),
             categorical=(*options.categorical, *(feature.name for feature in features if feature.levels is not None)),

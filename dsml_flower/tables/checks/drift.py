@@ -42,7 +42,7 @@ def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: 
     for feature in schema.design.features:
         column = table.columns[feature.name]
         if feature.bounds is not None and not column.missing().all():
-            findings += _outside_bounds(feature, column.values, schema.options)
+            findings += _outside_bounds(cells[feature.name], marks, schema.options)
         elif feature.source is not None and feature.levels is None and not column.missing().all():
             findings += _computed(feature, column.values[~column.missing()])
         elif column.missing().all():
@@ -57,16 +57,19 @@ def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: 
                 known = listed(feature.levels, MAX_VALUES_SHOWN)
                 words = f"it holds {listed(unseen, _MAX_UNSEEN_LISTED)}, where those rows had {known}"
                 findings.append(Finding(feature.name, "other codes", words))
-    return tuple(findings)
+    return tuple(dict.fromkeys(findings))  # Several terms may be of one column.
 
 
-def _outside_bounds(feature: Feature, values: np.ndarray, options: ColumnOptions) -> Iterator[Finding]:
+def _outside_bounds(cells: Cells, marks: Marks, options: ColumnOptions) -> Iterator[Finding]:
     """Find many values outside a private model's bounds. Such a model does not know its training rows' means."""
-    low, high = feature.bounds or (-np.inf, np.inf)
-    n_outside = int(np.sum((values < low) | (values > high)))
-    if n_outside > _CLIPPED_SHARE * len(values) and column_key(feature.name) != column_key(options.exposure or ""):
-        words = f"{n_outside:,} of {counted(len(values), 'row')} are taken as {low:g} or {high:g}"
-        yield Finding(feature.name, "clipped", words)
+    bounds = options.bounds_of(cells.name)
+    if bounds is None or column_key(cells.name) == column_key(options.exposure or ""):
+        return
+    values = cells.as_numbers(marks).values
+    n_outside = int(np.sum((values < bounds.low) | (values > bounds.high)))
+    if n_outside > _CLIPPED_SHARE * len(values):
+        words = f"{n_outside:,} of {counted(len(values), 'row')} are taken as {bounds.low:g} or {bounds.high:g}"
+        yield Finding(cells.name, "clipped", words)
 
 
 def _computed(feature: Feature, values: np.ndarray) -> Iterator[Finding]:

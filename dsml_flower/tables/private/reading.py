@@ -45,7 +45,7 @@ def read_privately(
 ) -> Table:
     """Return the table of `inspect_privately`, and tell its owner of its doubts in a log that stays with them."""
     table = inspect_privately(source, options, file_format or FileFormat(), guard, patient_settings)
-    place = "" if options.site is None else f"Site {quoted(options.site)}: "
+    place = "" if options.site is None else f"The table of {quoted(options.site)}: "
     owners_log = log if guard is None else site_log  # Whoever simulates a study holds its tables.
     for doubt in table.doubts:
         owners_log.warning("%s%s", place, doubt)

@@ -32,8 +32,12 @@ def saved(folder, terms):
 @pytest.mark.slow
 def test_predict_and_the_pipeline_clip(tmp_path):
     model, risks = saved(tmp_path, "age + I(age^2) + log(crp) + sex")
-    with pytest.warns(UserWarning, match="'age' lies outside the model's bounds: 8 of 20 rows are taken as 18 or 100"):
+    with pytest.warns(UserWarning, match="lies outside the model's bounds") as warnings:
         assert model.predict_proba(ROWS)[:, 1] == pytest.approx(risks)
+    assert [str(warning.message).split(": ")[1].split(".")[0] for warning in warnings] == [
+        "8 of 20 rows are taken as 18 or 100",
+        "10 of 20 rows are taken as 1 or 50",
+    ]
     assert model.to_sklearn().predict_proba(ROWS[model.columns])[:, 1] == pytest.approx(risks)
 
 
@@ -55,3 +59,16 @@ def test_an_evaluation_clips(tmp_path):
     assert done.status == 0, done.err
     report = json.loads((tmp_path / "out" / "report.json").read_text())
     assert report["validation"]["overall"]["brier"] == pytest.approx(np.mean((risks - ROWS["y"]) ** 2))
+
+
+@pytest.mark.slow
+def test_a_test_file_is_clipped_and_only_the_terminal_tells_of_the_rows(tmp_path):
+    rows = pd.concat([ROWS] * 100).assign(visits=lambda rows: rows["y"] + 1, sex=["F", "M", "F", "M", "unsure"] * 400)
+    rows.to_csv(tmp_path / "a.csv", index=False)
+    ROWS.assign(visits=1).to_csv(tmp_path / "b.csv", index=False)
+    stated = ["--epsilon", 10, "--bounds", "crp=1:50,visits=0:3", "--levels", "sex=F,M"]
+    model = ["--formula", "visits ~ log(crp) + sex", "--family", "poisson", "--test", tmp_path / "b.csv"]
+    done = command("fit", tmp_path / "a.csv", "--sites", 3, *model, *stated, "--out", tmp_path / "out")
+    assert done.status == 0, done.err
+    assert "400 of 2,000 cells hold none of its --levels, such as 'unsure'" in done.err
+    assert not any(b"unsure'" in path.read_bytes() for path in (tmp_path / "out").iterdir())
