@@ -86,11 +86,9 @@ def inspect_privately(
     if patient is not None:
         is_the_studys_own = patient_settings.name is None and options.group is not None
         patients = number_patients(columns[patient] if is_the_studys_own else columns.without_the_study(patient))
-    doubts = [
-        *columns.source.doubts,
-        *doubts_on_cells(columns, names_read, options, is_chosen),
-        *doubts_on_rows(columns, options, is_chosen, len(kept)),
-    ]
+    doubts = [*columns.source.doubts, *doubts_on_cells(columns, names_read, options, is_chosen)]
+    if labels is None or labels.levels:  # Otherwise the study is about to be told that its label lacks levels.
+        doubts += doubts_on_rows(columns, options, is_chosen, len(kept))
     if patient_settings.column is None:
         doubts += doubts_on_patients(columns, patient, patients, options)
     if options.site_column is not None:

@@ -166,13 +166,13 @@ def check(kind, seeds, folder):
 
 @pytest.mark.parametrize("kind", ["frame", "comma", "broken"])
 def test_one_patient_changes_no_other_row(kind, tmp_path):
-    check(kind, range(8), tmp_path)
+    check(kind, range(4), tmp_path)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", SOURCES)
 def test_one_patient_changes_no_other_row_in_many_tables(kind, tmp_path):
-    check(kind, range(8, 24 if kind == "workbook" else 60), tmp_path)
+    check(kind, range(4, 24 if kind == "workbook" else 60), tmp_path)
 
 
 @pytest.mark.parametrize("options", STUDIES)

@@ -62,7 +62,7 @@ def test_an_evaluation_clips(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_test_file_is_clipped_and_only_the_terminal_tells_of_the_rows(tmp_path):
+def test_a_test_file_is_clipped_and_no_result_tells_of_an_unlisted_value(tmp_path):
     rows = pd.concat([ROWS] * 100).assign(visits=lambda rows: rows["y"] + 1, sex=["F", "M", "F", "M", "unsure"] * 400)
     rows.to_csv(tmp_path / "a.csv", index=False)
     ROWS.assign(visits=1).to_csv(tmp_path / "b.csv", index=False)
@@ -70,5 +70,4 @@ def test_a_test_file_is_clipped_and_only_the_terminal_tells_of_the_rows(tmp_path
     model = ["--formula", "visits ~ log(crp) + sex", "--family", "poisson", "--test", tmp_path / "b.csv"]
     done = command("fit", tmp_path / "a.csv", "--sites", 3, *model, *stated, "--out", tmp_path / "out")
     assert done.status == 0, done.err
-    assert "400 of 2,000 cells hold none of its --levels, such as 'unsure'" in done.err
     assert not any(b"unsure'" in path.read_bytes() for path in (tmp_path / "out").iterdir())

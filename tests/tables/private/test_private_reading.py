@@ -201,3 +201,7 @@ def test_a_number_with_either_mark_is_read_by_its_bounds_or_else_doubted(tmp_pat
 def test_a_fraction_just_below_its_bounds_is_clipped_and_not_taken_for_thousands(row, tmp_path):
     (tmp_path / "a.csv").write_text(row[-2].join(CLEAN) + f"\n{row}\n")
     assert read(tmp_path / "a.csv", bounds={"dose": (2, 2000)}).column("dose").values.tolist() == [2]
+
+
+def test_a_label_without_its_levels_raises_no_doubt_about_the_rows():
+    assert read(CLEAN[:3], levels={"sex": ["F", "M"]}).doubts == ()
