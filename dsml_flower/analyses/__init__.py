@@ -7,5 +7,7 @@ from dsml_flower.report.register import declare_section
 SITE_HALVES = catalogue.SITE_HALVES | {"describe": f"{__name__}.describe.site"}
 SITE_HALVES |= dict.fromkeys(("curves", "describe.CountTimes"), f"{__name__}.describe.curves.site")
 SITE_HALVES["weighted"] = f"{__name__}.describe.weighted.site"
+SITE_HALVES["private_table"] = f"{__name__}.describe.private.site"
 
 declare_section("describe.TableOne", f"{__name__}.describe.report.section")
+declare_section("describe.PrivateTableOne", f"{__name__}.describe.private.section")

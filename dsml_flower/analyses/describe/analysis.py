@@ -6,6 +6,8 @@ from typing import Self
 
 from dsml_flower.analyses.describe.curves.messages import Episodes, LogRankSums, MeetingCounts, TimeCounts
 from dsml_flower.analyses.describe.messages import CellCounts, Inputs, Moments, Outliers, PartlyMeasured
+from dsml_flower.analyses.describe.private.describing import describe_privately
+from dsml_flower.analyses.describe.private.messages import NoisyBins, NoisyCounts, NoisyMoments
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.describe.results import Characteristics
 from dsml_flower.analyses.describe.table_one import describe
@@ -17,6 +19,8 @@ from dsml_flower.analyses.describe.weighted.propensity import (
 )
 from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.opening_messages import Opening
+from dsml_flower.protocol.private_sites import PrivateSites
 from dsml_flower.protocol.quantile_messages import Bins
 from dsml_flower.report.contents import Report
 from dsml_flower.report.participation import FollowUp
@@ -24,6 +28,8 @@ from dsml_flower.study.analysis import Analysis, Outcomes, Warnings, jobs_for_th
 from dsml_flower.study.follow_up import Followed
 from dsml_flower.study.jobs import SitesJob
 from dsml_flower.study.preparation import FOR_A_DESCRIPTION, Preparation
+from dsml_flower.study.private.allowed import require_private_form
+from dsml_flower.study.private.opening import require_stated_columns
 from dsml_flower.study.replies import replies_for_agreeing
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
@@ -46,6 +52,9 @@ class Describing(Analysis):
     @classmethod
     def of(cls, study: Study) -> Self:
         """Check the settings of a description, and return it without those that only a method reads."""
+        if study.epsilon is not None:
+            require_private_form(study.without(*study.method_settings))
+            require_stated_columns(study.column_options())
         times = study.times_as_numbers()
         _check_weights(study)
         if study.impute is not None and study.propensity is None:
@@ -65,6 +74,8 @@ class Describing(Analysis):
         return self if self.study.impute is None else replace(self.having(impute=2), is_quick=True)
 
     def needs(self) -> Needs:
+        if self.study.epsilon is not None:
+            return Needs(replies=(NoisyCounts, NoisyBins, NoisyMoments))
         replies: list[type[Reply]] = [Bins, CellCounts, Moments, Outliers, Inputs, PartlyMeasured, TimeCounts]
         if self.study.time is not None:
             replies += [Episodes, MeetingCounts, LogRankSums]
@@ -76,6 +87,8 @@ class Describing(Analysis):
         return Needs(replies=tuple(dict.fromkeys(replies)))
 
     def replies(self, masked: bool) -> list[type[Reply]]:
+        if self.study.epsilon is not None:
+            return [Opening, *self.needs().replies]
         return [*replies_for_agreeing(self.study, masked), *self.needs().replies]
 
     def preparation(self) -> Preparation:
@@ -90,6 +103,9 @@ class Describing(Analysis):
             describing = SitesJob(partial(describe_under_a_score, times=self.times, is_quick=self.is_quick))
         *_, findings = session.run([*jobs_for_the_first_trip(session, warnings), describing])
         return Outcomes(findings, warnings.notices)
+
+    def run_privately(self, sites: PrivateSites) -> Outcomes:
+        return Outcomes(describe_privately(sites), [])
 
     def followed(self, report: Report, session: Session) -> Followed:
         """Return the counts of the curves, which lack any row without a time or a status."""

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 StatisticName = Literal[
     "rows", "patients", "weight", "effective", "count", "percent", "mean", "sd", "median", "q1", "q3", "missing",
-    "followed", "events",
+    "followed", "events", "ci_low", "ci_high", "noise_sd",
 ]  # fmt: skip
 
 

@@ -81,7 +81,11 @@ def _rows_of_column(column: str, lines: ColumnLines) -> Iterator[list[str]]:
         parts = [lines[level, name] for name in names]
         return [_cell(pattern, parts, group) for group in range(len(parts[0].values))]
 
-    if (None, "rows") in lines:  # These are the sizes of the groups, and of no column.
+    def interval(name: str, pattern: str, level: str | None) -> Iterator[list[str]]:
+        if (level, "ci_low") in lines:  # Only a private table has them.
+            yield [name, *cells(f"{pattern} to {pattern}", level, "ci_low", "ci_high")]
+
+    if not column:  # These are the sizes of the groups, and of no column.
         yield from ([_SIZES[name], *cells(_pattern_of([line]), None, name)] for (_, name), line in lines.items())
         return
     missing = lines[None, "missing"]
@@ -90,13 +94,16 @@ def _rows_of_column(column: str, lines: ColumnLines) -> Iterator[list[str]]:
     if (None, "mean") in lines:
         mean, median = _number_patterns(lines)
         yield [f"{column}, mean (SD)", *_means(mean, lines)]
+        yield from interval("  95% CI", mean, None)
         yield [_MEDIAN, *cells(f"{median} ({median}, {median})", None, *_QUARTILES)]
     elif len(levels) == 1:  # such as the ones of a column of 0 and 1
         yield [f"{column} = {levels[0]}, n (%)", *cells(count_and_percent, levels[0], "count", "percent")]
+        yield from interval("  95% CI", "{:.1f}", levels[0])
     else:
         yield [f"{column}, n (%)", *[""] * len(missing.values)]
         for level in levels:
             yield [f"  {level}", *cells(count_and_percent, level, "count", "percent")]
+            yield from interval("    95% CI", "{:.1f}", level)
     if any(missing.values) or missing.withheld[0]:
         yield ["  missing", *cells("{:,}", None, "missing")]
 
