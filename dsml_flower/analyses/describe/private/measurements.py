@@ -88,8 +88,8 @@ def _mean(totals: Totals, patients: Noisy, variance: Noisy) -> Estimate:
     covariance = np.diag([sampling + totals.moments.variance, patients.variance])
     low, high = fieller(n * z, n, covariance, critical_value(n, sampling, noise))
     window = totals.window
-    in_its_units = np.clip(window.centre + window.half_width * np.array([z, low, high]), *totals.bounds)
-    return Estimate(*in_its_units.tolist(), noise_sd=window.half_width * math.sqrt(noise) / n)
+    mean, low, high = np.clip(window.centre + window.half_width * np.array([z, low, high]), *totals.bounds).tolist()
+    return Estimate(mean, low, high, noise_sd=window.half_width * math.sqrt(noise) / n)
 
 
 def _sd(totals: Totals, patients: Noisy, from_moments: Noisy) -> float:
