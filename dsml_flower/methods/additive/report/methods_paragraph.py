@@ -44,7 +44,8 @@ def _sentences(report: Report, explanation: Explanation) -> Iterator[str]:
     for section in report.sections:
         if isinstance(section, CalibrationAtTimes):
             yield from section.methods_sentences(report)
-    yield f"To protect the patients, their counts by cell were rounded to the nearest {explanation.rounded_to}."
+    if report.privacy is None:
+        yield f"To protect the patients, their counts by cell were rounded to the nearest {explanation.rounded_to}."
     masked = ", masked so that only their totals were seen" if report.masked else ""
     yield (
         f"No record left a site: the model was fitted with dsml-flower {version('dsml-flower')} from sums over each "
@@ -71,12 +72,15 @@ def columns_of(report: Report, explanation: Explanation) -> list[str]:
 
 def on_the_terms(report: Report, explanation: Explanation) -> Iterator[str]:
     """Yield the sentences on how the terms were made. A manuscript cites whoever they name in brackets."""
-    yield "Each measurement entered as a step function on cells between its quantiles, and each category by its levels."
+    if report.privacy is None:
+        yield "Each measurement entered as a step function on cells between its quantiles, and each category by its levels."
+    else:
+        yield from _on_a_private_fit(explanation)
     yield (
         "Each term had a Gaussian prior that smoothed neighbouring steps and shrank levels towards their mean, with "
         "variances that maximised an approximate marginal likelihood (Wood and Fasiolo, 2017)."
     )
-    if report.settings.get("pairs") != 0:
+    if report.privacy is None and report.settings.get("pairs") != 0:
         kept = counted(len(explanation.pairs), "pair") if explanation.pairs else "none"
         yield (
             "We screened pairs of predictors for interaction (Lou, Caruana, Gehrke and Hooker, 2013) by score "
@@ -86,3 +90,12 @@ def on_the_terms(report: Report, explanation: Explanation) -> Iterator[str]:
         "Each term was centred on the patients, and its importance is its mean absolute contribution to their linear "
         "predictor. We give the terms without confidence intervals."
     )
+
+
+def _on_a_private_fit(explanation: Explanation) -> Iterator[str]:
+    yield (
+        "Each measurement entered as a step function on cells chosen from noisy counts within its stated bounds, and "
+        "each category by its levels, with the rare ones pooled. The model had no interactions."
+    )
+    bounded = "weighted" if explanation.classes else "clipped"
+    yield f"It was fitted in a fixed number of Newton steps, on noisy sums of residuals that were {bounded} to a bound."

@@ -10,6 +10,10 @@ from dsml_flower.report.formats import joined
 TIMES = "\N{MULTIPLICATION SIGN}"
 MISSING = "missing"
 NOT_CAUSAL = "A curve is no causal effect: it shows how the model predicts, and not what changing a value would do."
+NOISY = (
+    "The counts and the curves have noise, for differential privacy. A curve is drawn towards flat where the noise "
+    "leaves doubt, and a level too rare to be told from the noise shares its value with the other rare ones."
+)
 THIN_CROSSINGS = "Hatched squares have too few patients to be evidence, so the model gives them a neighbour's value."
 
 _AT_MOST = "\N{LESS-THAN OR EQUAL TO}"
@@ -145,6 +149,8 @@ def how_to_read_pairs(explanation: Explanation) -> str:
 
 def small_print(report: Report, explanation: Explanation) -> list[str]:
     sentences = [f"Counts are rounded to the nearest {explanation.rounded_to}."]
+    if report.privacy is not None:
+        sentences.append(NOISY)
     if report.settings.get("weights") or report.settings.get("class-weight"):
         sentences.append("Counts and importance are unweighted.")
     if report.groups:
