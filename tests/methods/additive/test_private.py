@@ -12,9 +12,11 @@ from scipy.special import expit, softmax
 from dsml_flower import InputError, simulate
 from dsml_flower.disclosure.privacy.contributions import UNITS
 from dsml_flower.families import Binomial
+from dsml_flower.methods.additive import SITE_HALVES
 from dsml_flower.methods.additive.private.cells import denoised
 from dsml_flower.methods.additive.private.edges import first_edges
 from dsml_flower.methods.additive.private.residuals import residuals_of
+from dsml_flower.site.handlers import load_on_demand
 from dsml_flower.site.private.handlers import clipped_totals
 from dsml_flower.site.private.rehearsed import RehearsedSites
 from dsml_flower.strategies import Additive
@@ -60,6 +62,7 @@ def patients(outcome, n_rows, seed=0):
 
 
 def rehearsal(rows, epsilon, sites_class=RehearsedSites, **settings):
+    load_on_demand(SITE_HALVES)
     table, schema = table_and_schema(rows, strategy="additive", label="y", **settings)
     sites = sites_class(table, schema, epsilon, 1e-6, 4, np.random.default_rng(1))
     fit = Additive().train_privately(sites)
@@ -170,7 +173,8 @@ def test_what_has_no_private_form_is_refused_by_name(setting, name):
 def test_a_study_gives_an_ordinary_model_and_says_that_its_page_has_noise(outcome, tmp_path):
     rows, _ = patients(outcome, 3000)
     sites = [rows[:2500], rows[2500:2997], rows[2997:]]
-    run = simulate("additive", sites, label="y", epsilon=5, out=tmp_path, **OUTCOMES[outcome])
+    run = simulate("additive", sites, label="y", epsilon=5, **OUTCOMES[outcome])
+    run.save(tmp_path)
 
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["trips"] == 24 + (outcome == "rate")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-CENSUS = {"patients": 0.003, "columns": 0.04, "outcome": 0.01}  # in each of two trips
+CENSUS = {"patients": 0.003, "columns": 0.04, "outcome": 0.012}  # in each of two trips
 N_CENSUS_TRIPS = 2
 FIRST_OVERLAP = 0.01
 # These two are for an outcome that is a number. With classes, they go to the gradients.
@@ -23,9 +23,9 @@ class Stage(NamedTuple):
 # The early steps only have to get near, and are soon forgotten. The last are pooled, and get most of the budget.
 FIRST_GRADIENT = 0.03  # at a flat model, of what is left for the gradients
 STAGES = (
-    Stage(n_steps=4, gradients=0.10, curvature=0.01, overlap=0.01, memory=0.4),
-    Stage(n_steps=5, gradients=0.22, curvature=0.02, overlap=0.01, memory=0.65),
-    Stage(n_steps=9, gradients=0.65, curvature=0.03, overlap=0.015, memory=0.92),
+    Stage(n_steps=4, gradients=0.10, curvature=0.01, overlap=0.01, memory=0.55),
+    Stage(n_steps=5, gradients=0.22, curvature=0.02, overlap=0.01, memory=0.8),
+    Stage(n_steps=9, gradients=0.65, curvature=0.03, overlap=0.015, memory=0.98),
 )
 
 

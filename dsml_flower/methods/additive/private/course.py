@@ -11,11 +11,12 @@ from dsml_flower.methods.additive.private.bands import Allocation, allocate, ban
 from dsml_flower.methods.additive.private.cells import Census
 from dsml_flower.methods.additive.private.curvature import Hessian, correlations_from, directions_of, spread_over_cells
 from dsml_flower.methods.additive.private.messages import WIDE, NoisyBandSums, SumBands
-from dsml_flower.methods.additive.private.pooling import BandSums, Gradient, Point, most_probable
+from dsml_flower.methods.additive.private.pooling import BandSums, Gradient, Point, mean_score, most_probable
 from dsml_flower.methods.additive.private.start import start_of
 from dsml_flower.protocol.private_sites import PrivateSites
 
 _FIRST_AMPLITUDE = 0.3  # of a curve of which nothing is known yet
+_MAX_SD_TIMES_NOISE = 0.5  # of a prior
 _MIN_AMPLITUDE = 0.03
 _MAX_STEP = 1.0  # the standard deviation of the change in the scores
 _MAX_STEP_OF_A_CELL = 1.5
@@ -154,7 +155,7 @@ class _Fit:
             arrays=self.grid.arrays(),
             values=self.start.unit * np.concatenate(self.point.values),
             intercepts=self.start.unit * self.point.intercepts,
-            bands=np.concatenate(bands),
+            band_of_cell=np.concatenate(bands),
             n_bands=sum(int(own.max()) + 1 for own in bands) + 1,
             term_weights=self.allocation.term_weights,
             directions=np.concatenate(self.directions),
@@ -196,7 +197,11 @@ class _Fit:
         self.radius *= max(_RADIUS_OVER_SIZE * WIDE * min(squared / absolute, 1), _MIN_CHANGE_OF_RADIUS)
 
     def _most_probable(self) -> Point:
-        return most_probable(self.gradients, self.hessian, self.dispersion, self.smoothness, self.start.intercepts)
+        # Where the noise swamps everything, so it does the Hessian, and a large variance would rest on that alone.
+        max_variance = (_MAX_SD_TIMES_NOISE / self._noise_in_a_difference()) ** 2
+        values = most_probable(self.gradients, self.hessian, self.dispersion, self.smoothness, max_variance)
+        mean = mean_score(self.gradients, self.hessian, self.start.intercepts)
+        return Point(values, mean - self.hessian.mean_of(values))
 
     def _move(self) -> None:
         """Go to the most probable model, or as far towards it as the Hessian can be trusted."""

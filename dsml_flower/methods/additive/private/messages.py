@@ -73,7 +73,7 @@ class SumBands(NoisyRequest[NoisyBandSums], name="private_curves.SumBands"):
     arrays: dict[str, np.ndarray]  # The grid.
     values: np.ndarray  # (cells, functions)
     intercepts: np.ndarray
-    bands: np.ndarray  # By cell: its band within its column, or -1 if it is in none.
+    band_of_cell: np.ndarray  # Its band within its column, or -1 if it is in none.
     n_bands: NonNegativeInt  # of all terms
     term_weights: np.ndarray
     directions: np.ndarray  # By cell: the curves whose products are summed.

@@ -45,9 +45,9 @@ class _Evidence(NamedTuple):
 
 
 def most_probable(
-    gradients: Sequence[Gradient], hessian: Hessian, dispersion: float, smoothness: Smoothness, start: np.ndarray
-) -> Point:
-    """Return the posterior mean, and move the priors' variances towards the most likely ones."""
+    gradients: Sequence[Gradient], hessian: Hessian, dispersion: float, smoothness: Smoothness, max_variance: float
+) -> list[np.ndarray]:
+    """Return each column's posterior mean, and move the priors' variances towards the most likely ones."""
     evidence = _pooled(gradients, hessian, dispersion)
     for _ in range(_UPDATES_OF_SMOOTHNESS):
         covariances = smoothness.covariances(1.0)
@@ -61,8 +61,8 @@ def most_probable(
             precision = trust @ block
             precisions.append(np.linalg.solve(np.eye(len(change)) + precision @ covariance, precision).sum(axis=0))
         smoothness.update(pulls, precisions, 1.0)
-    values = _solve(evidence, hessian, smoothness.covariances(1.0))
-    return Point(values, _mean_score(gradients, hessian, start) - hessian.mean_of(values))
+        smoothness.variances = [np.minimum(variances, max_variance) for variances in smoothness.variances]
+    return _solve(evidence, hessian, smoothness.covariances(1.0))
 
 
 def _pooled(gradients: Sequence[Gradient], hessian: Hessian, dispersion: float) -> list[_Evidence]:
@@ -101,7 +101,7 @@ def _solve(evidence: Sequence[_Evidence], hessian: Hessian, covariances: Sequenc
     return [(own[..., 0] - own[..., 1] * coupled[:, term]).T for term, own in enumerate(solutions)]
 
 
-def _mean_score(gradients: Sequence[Gradient], hessian: Hessian, start: np.ndarray) -> np.ndarray:
+def mean_score(gradients: Sequence[Gradient], hessian: Hessian, start: np.ndarray) -> np.ndarray:
     """Return the precision-weighted mean of where each gradient's total points, and of the start."""
     scores = [start]
     precisions = [np.full(len(start), _SD_OF_MEAN_SCORE**-2)]

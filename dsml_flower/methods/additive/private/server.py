@@ -53,7 +53,7 @@ def _warnings(curves: Curves) -> list[Notice]:
     return [
         Notice.general(
             "For so few patients and this ⟦epsilon⟧, the noise hides all but the strongest effects, so most curves are "
-            "nearly flat. A flat curve does not show that its column has no effect. More patients, fewer columns or a "
-            "larger epsilon would help."
+            "nearly flat. A flat curve does not show that its column has no effect, and the average prediction may be "
+            "far off too. More patients, fewer columns or a larger epsilon would help."
         )
     ]

@@ -49,7 +49,7 @@ def sum_bands(request: SumBands, rows: PrivateRows) -> dict[str, Contributions]:
     scores = _scores(request, grid, cells, rows)
     residuals, curvatures = residuals_of(rows.schema.family, rows.y, scores, request.radius)
 
-    bands_by_column = grid.by_term(request.bands.astype(np.int16))
+    bands_by_column = grid.by_term(request.band_of_cell.astype(np.int16))
     sizes = [*(int(bands.max()) + 1 for bands in bands_by_column), 1]
     codes = np.vstack([*map(np.take, bands_by_column, cells), np.zeros(rows.n_rows, np.int16)])
     # A row that is in many bands gets less weight, whatever its outcome. Left to clipping, that would be a bias.
@@ -86,7 +86,7 @@ def _grid_of(request: SumBands, rows: PrivateRows) -> Grid:
         checked(fields, "intercepts", (n_functions,))
         checked(fields, "directions", (grid.n_cells,))
         checked(fields, "term_weights", (len(grid.columns) + 1,))
-        bands = checked(fields, "bands", (grid.n_cells,), "i")
+        bands = checked(fields, "band_of_cell", (grid.n_cells,), "i")
         n_bands = sum(int(of_column.max()) + 1 for of_column in grid.by_term(bands)) + 1
         if bands.min() < -1 or bands.max() >= MAX_CELLS or n_bands != request.n_bands:
             raise ValueError("its bands do not add up")

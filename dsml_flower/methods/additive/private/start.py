@@ -42,7 +42,9 @@ def start_of(sites: PrivateSites, census: Census) -> Start:
 
     counts = np.ceil(values)  # A cell holds its upper edge, and not its lower one.
     mean = max(shares @ counts, min(census.noise_sd / census.n_patients / 4, bounds.high / 2))
-    sd = np.sqrt(max(shares @ np.square(counts - mean), mean))
+    # One cell shows no spread, and its centre may be far off. A wide radius lets the steps get away from it.
+    variance = shares @ np.square(counts - mean) if len(counts) > 1 else mean**2
+    sd = np.sqrt(max(variance, mean))
     weight = 1 / np.sqrt(1 + mean)
     log_exposure = sum(np.log(np.dot(*_distribution(column))) for column in exposure)
     return Start(
