@@ -187,4 +187,8 @@ def test_a_study_gives_an_ordinary_model_and_says_that_its_page_has_noise(outcom
     new.to_csv(tmp_path / "new.csv", index=False)
     command("predict", tmp_path / "model.npz", tmp_path / "new.csv", "--shares", "--out", tmp_path / "scored.csv")
     assert any("dose" in name and "share" in name for name in pd.read_csv(tmp_path / "scored.csv"))
-    assert list(run.model.to_sklearn().predict(new)) == pytest.approx(list(run.model.predict(new)))
+    exported = run.model.to_sklearn()
+    if outcome == "rate":
+        np.testing.assert_allclose(exported.predict(new) * new["years"], run.model.predict(new))
+    else:
+        np.testing.assert_allclose(exported.predict_proba(new), run.model.predict_proba(new))

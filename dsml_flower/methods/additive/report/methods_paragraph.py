@@ -73,7 +73,10 @@ def columns_of(report: Report, explanation: Explanation) -> list[str]:
 def on_the_terms(report: Report, explanation: Explanation) -> Iterator[str]:
     """Yield the sentences on how the terms were made. A manuscript cites whoever they name in brackets."""
     if report.privacy is None:
-        yield "Each measurement entered as a step function on cells between its quantiles, and each category by its levels."
+        yield (
+            "Each measurement entered as a step function on cells between its quantiles, and each category by its "
+            "levels."
+        )
     else:
         yield from _on_a_private_fit(explanation)
     yield (
