@@ -185,7 +185,7 @@ class _Fit:
         trust = before**2 / (before**2 + (_SURE * curvature.sd_of_total) ** 2)
         total = np.maximum(before + trust * (curvature.total - before), before / 4)
         by_column = zip(self.census.columns, curvature.bands, curvature.sums, curvature.noise_sds, strict=True)
-        return [spread_over_cells(column.patients, *measured, total) for column, *measured in by_column]
+        return [spread_over_cells(column.patients, bands, sums, sd, total) for column, bands, sums, sd in by_column]
 
     def _resize(self, sizes: np.ndarray, noise_sd: float) -> None:
         """Fit the radius to the residuals as they are now. Noise draws it towards what it was."""

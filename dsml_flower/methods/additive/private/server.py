@@ -47,7 +47,7 @@ def _without_guessed_values(curve: Curve, sites: PrivateSites) -> Curve:
     return curve._replace(cells=[cell._replace(only=low if cell.up_to == low else None) for cell in curve.cells])
 
 
-def _warnings(curves: Curves) -> list[Notice]:
+def _warnings(curves: Curves) -> list[Notice | str]:
     if curves.noise <= _MAX_NOISE:
         return []
     return [
