@@ -11,8 +11,12 @@ ADDITIVE = Entry(
     class_name="Additive",
 )
 
-# Its two parts answer their own requests, by the prefix of those requests' names.
-SITE_HALVES = {"cells": f"{__name__}.cells.site", "cell_sums": f"{__name__}.sums.site"}
+# Its parts answer their own requests, by the prefix of those requests' names.
+SITE_HALVES = {
+    "cells": f"{__name__}.cells.site",
+    "cell_sums": f"{__name__}.sums.site",
+    "private_curves": f"{__name__}.private.site",
+}
 
 declare_section("additive.Curves", f"{__name__}.report.section")
 declare_file("curves.csv", key="curves")

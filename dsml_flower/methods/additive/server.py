@@ -11,6 +11,8 @@ from dsml_flower.methods.additive.fitting.asking import Asker
 from dsml_flower.methods.additive.fitting.course import fit_terms
 from dsml_flower.methods.additive.notices import notes_on_many_levels, warnings_on_a_deciding_column
 from dsml_flower.methods.additive.predictor import AdditivePredictor
+from dsml_flower.methods.additive.private import messages as noisy
+from dsml_flower.methods.additive.private.server import fit_privately
 from dsml_flower.methods.additive.report.explaining import sections_of
 from dsml_flower.methods.additive.settings import AdditiveSettings
 from dsml_flower.methods.additive.sums.asking import find_max_share
@@ -23,6 +25,7 @@ from dsml_flower.methods.regression.hazards.of_any_model import (
     require_suited_times,
     with_baseline_hazard,
 )
+from dsml_flower.protocol.private_sites import PrivateSites
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.convergence import Convergence
 from dsml_flower.support.cores import single_threaded_blas
@@ -59,6 +62,7 @@ class Additive(AdditiveSettings, StandardMethod):
             replies=(*counts.REPLIES, CellSums),
             replies_if_masked=(Shares,),
             replies_by_options=replies_for_a_baseline,
+            private_replies=noisy.REPLIES,
             families=FAMILIES,
             takes_weights=True,
             has_a_column_for_each_level=False,
@@ -89,6 +93,10 @@ class Additive(AdditiveSettings, StandardMethod):
     @single_threaded_blas()
     def train(self, sites: Federation) -> Fit:
         return with_baseline_hazard(sites, self._fit)
+
+    @single_threaded_blas()
+    def train_privately(self, sites: PrivateSites) -> Fit:
+        return fit_privately(sites)
 
     def _fit(self, sites: Federation) -> Fit:
         """Cut each column into cells, fit the curves, add pairs, and explain the result."""
