@@ -17,7 +17,7 @@ class Guarantee(Section, name="privacy.Guarantee"):
     def blocks(self, report: Report) -> Iterator[Block]:
         assert report.privacy is not None
         yield Heading("Differential privacy")
-        yield Paragraph(" ".join(privacy.methods(report.privacy)))
+        yield Paragraph(privacy.mechanism(report.privacy))
         yield from map(Paragraph, privacy.LIMITS)
 
     def summary(self, report: Report, verbose: bool, room: int) -> list[Block]:

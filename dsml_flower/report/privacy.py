@@ -62,6 +62,14 @@ def assumption(privacy: Privacy) -> str:
     return "With fewer than three sites, each added the whole noise, and relies on no other."
 
 
+def mechanism(privacy: Privacy) -> str:
+    return (
+        "Each patient's part of every sum was clipped, and the sites added discrete Gaussian noise from OpenDP. In "
+        "zero-concentrated differential privacy, in which a site keeps its budget, the study cost a rho of "
+        f"{privacy.rho:.3g}."
+    )
+
+
 def methods(privacy: Privacy) -> list[str]:
     """Return what a paper's methods must say."""
     if privacy.sites_share_the_noise:

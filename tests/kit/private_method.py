@@ -6,10 +6,18 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
-from dsml_flower.disclosure.privacy.contributions import Vectors
-from dsml_flower.extending import Discloses, Fit, Logistic, Method, Needs
-from dsml_flower.protocol.noisy_messages import NoisyRequest, NoisySums, Sensitivity
-from dsml_flower.site.private.handlers import handles_privately
+from dsml_flower.extending import (
+    Discloses,
+    Fit,
+    Logistic,
+    Method,
+    Needs,
+    NoisyRequest,
+    NoisySums,
+    Sensitivity,
+    Vectors,
+    handles_privately,
+)
 
 STATED = {"epsilon": 1.0, "bounds": {"age": (20, 90)}, "levels": {"ward": ["a", "b"], "died": ["no", "yes"]}}
 FLAGS = ("--epsilon", 1, "--bounds", "age=20:90", "--levels", "ward=a,b", "--levels", "died=no,yes")

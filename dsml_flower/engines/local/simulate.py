@@ -34,7 +34,7 @@ from dsml_flower.study.settings import Study
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable
-from dsml_flower.support.log import log, log_reported
+from dsml_flower.support.log import log, log_reported, silenced
 from dsml_flower.support.notices import Notice, for_owner
 from dsml_flower.support.text import counted, listed
 from dsml_flower.tables.filling import BY_THE_DESIGN, Filling
@@ -43,6 +43,10 @@ from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
 
+_NOTHING_OF_THE_CELLS = (
+    "Clipped numbers, unlisted values and patients with several rows are not reported here, since that would be exact. "
+    "dsml-flower check, with the same settings, tells a file's owner of them."
+)
 _TEST_FILE_IS_NOT_COVERED = "The test file was scored exactly. The guarantee does not cover the patients in it."
 
 
@@ -109,7 +113,8 @@ def _simulate_privately(
     if test is not None and is_a_site(test, sources):
         raise InputError("The ⟦test⟧ file is scored exactly, so with ⟦epsilon⟧ it cannot be a site's own.")
     log.info("Reading %s", counted(len(sources), "table"))
-    tables = private_tables(sources, study, policy)
+    with silenced():  # The reader's doubts quote cells and count them.
+        tables = private_tables(sources, study, policy)
     _require_expected_sites(study, tables)
     study.check_recode_sites([*sources, *tables, TEST])
     test_file = None
@@ -119,6 +124,7 @@ def _simulate_privately(
 
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
         results = _run_on_the_engine(analysis, tables, policy, route)
+        results._contents.notes.append(Notice.general(_NOTHING_OF_THE_CELLS))
         if test_file is not None and isinstance(results, Run):
             _add_test_scores(results, test_file)
             results._contents.notes.append(Notice.general(_TEST_FILE_IS_NOT_COVERED))

@@ -23,8 +23,8 @@ from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import quoted
 
 _AFTER_A_FAILURE = (
-    "A site that has sent a noisy sum has charged the whole study to its budget. The same study at the same sites goes "
-    "on from their stored replies, at no further cost, if every site has some."
+    "A site that has sent a noisy sum has charged the whole study to its budget. If every site has stored its "
+    "replies, running the same study again goes on from those at no further cost."
 )
 _AFTER_A_FAILED_REPEAT = "The sites had this study stored. To run it as a new one, at its full cost, change ⟦seed⟧."
 

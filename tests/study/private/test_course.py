@@ -11,6 +11,7 @@ from kit.running import audit_lines, study_on
 
 from dsml_flower import InputError, RunError, load_model, simulate
 from dsml_flower.clients import Policy
+from dsml_flower.protocol import wire
 
 NOISE = 100
 
@@ -46,7 +47,7 @@ def test_its_files_open_and_hold_the_guarantee(run, tmp_path):
     np.testing.assert_array_equal(load_model(tmp_path / "model.npz").scores(rows), run.model.scores(rows))
 
 
-def test_nothing_but_noisy_figures_tells_two_tables_apart(tmp_path):
+def test_nothing_but_noisy_figures_tells_two_tables_apart(tmp_path, caplog):
     """The second has other sizes, gaps, a new level, extreme values and a third class."""
     odd = wards((5, 2000, 0, 77), seed=3)
     odd["bern"] = pd.DataFrame({"age": ["1e9", "", "old"], "ward": ["z", None, "a"], "died": ["yes", "no", "maybe"]})
@@ -62,7 +63,7 @@ def test_nothing_but_noisy_figures_tells_two_tables_apart(tmp_path):
             about = model["about"].tobytes()
         told.append((json.dumps(report), about, (tmp_path / "study.toml").read_text()))
     assert told[0] == told[1]
-    assert "seconds" not in report
+    assert "seconds" not in report and not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
 @pytest.mark.parametrize(
@@ -150,3 +151,34 @@ def test_run_study_delivers_the_model_and_a_site_without_a_folder_refuses(tmp_pa
 def test_a_private_result_cannot_be_a_cohort(run):
     with pytest.raises(InputError, match="exact rows are not known"):
         simulate("newton", wards(), label="died", cohort=run)
+
+
+def failing(site, request):
+    """Return a mod under which that site's reply to that request is lost, after the site has made it."""
+
+    def mod(message, context, call_next):
+        reply = call_next(message, context)
+        if context.node_config["site"] == site and wire.type_of(wire.unbundle(message.content)[0]) == request:
+            raise ConnectionError
+        return reply
+
+    return mod
+
+
+def test_a_paid_model_outlives_its_delivery(tmp_path):
+    mods = [failing("leeds", "private.Deliver")]
+    run = study_on(wards((30, 20)), PrivateMeans(), mods=mods, out=tmp_path, label="died", **STATED)
+    assert "Site 'leeds' took part, but did not get the model" in run.report["warnings"][0]
+
+
+def test_a_study_that_loses_a_reply_says_that_it_was_charged(tmp_path):
+    mods = [failing("leeds", "kit.SumClassesPrivately")]
+    with pytest.raises(RunError, match="has charged the whole study"):
+        study_on(wards((30, 20)), PrivateMeans(), mods=mods, out=tmp_path, label="died", **STATED)
+    assert len(noisy_requests(tmp_path / "bern")) == 1
+
+
+def test_a_site_that_the_study_does_not_name_is_left_alone(tmp_path):
+    named = {"expected_sites": ["bern", "oslo"], "label": "died", **STATED}
+    run = study_on(wards((30, 20, 10)), PrivateMeans(), out=tmp_path, **named)
+    assert run.report["privacy"]["n_sites"] == 2 and not noisy_requests(tmp_path / "leeds")
