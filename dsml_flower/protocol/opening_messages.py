@@ -7,7 +7,6 @@ from pydantic import PositiveInt
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Peer, Reply, Request
 from dsml_flower.protocol.offers import Offer
-from dsml_flower.protocol.study_messages import Delivered
 from dsml_flower.support.serialisation.arrays import Arrays
 
 
@@ -33,7 +32,11 @@ class Open(Request[Opening], name="private.Open"):
         return not self.among or site in self.among
 
 
-class DeliverPrivately(Request[Delivered], name="private.Deliver"):
+class ModelKept(Reply, name="private.ModelKept"):
+    """An empty acknowledgement. It is no `Delivered`, since a yes to that also covers a site's own results."""
+
+
+class DeliverPrivately(Request[ModelKept], name="private.Deliver"):
     """Gives a site the finished model to store. Unlike `Deliver`, it reads no rows."""
 
     doing = "delivering the model"

@@ -18,9 +18,9 @@ from dsml_flower.methods.base import Fit, Method, as_list
 from dsml_flower.methods.needs import Needs
 from dsml_flower.models.model import Model
 from dsml_flower.protocol.messages import Reply
-from dsml_flower.protocol.opening_messages import Opening
+from dsml_flower.protocol.opening_messages import ModelKept, Opening
 from dsml_flower.protocol.private_sites import PrivateSites
-from dsml_flower.protocol.study_messages import Delivered, Introduction
+from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import settings_of
 from dsml_flower.report.scores import Validation
@@ -77,7 +77,7 @@ class Fitting(Analysis):
 
     def replies(self, masked: bool) -> list[type[Reply]]:
         if self.study.epsilon is not None:
-            return [Opening, *self.needs().replies, Delivered]
+            return [Opening, *self.needs().replies, ModelKept]
         return replies_of_a_fit(self.study, self.needs(), masked)
 
     def preparation(self) -> Preparation:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.engines.local.local_sites import read_sites
+from dsml_flower.engines.local.local_sites import read_sites, split_sites
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
-from dsml_flower.support.text import check_site_name, printable, quoted
+from dsml_flower.support.log import log
+from dsml_flower.support.text import check_site_name, listed, printable, quoted
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.private.schema import public_schema
 from dsml_flower.tables.rows.splitting import MAX_SITES, dealt
@@ -29,7 +30,20 @@ def private_tables(sources: Mapping[str, Any], study: Study, policy: Policy) -> 
     (table,) = given.values()
     if study.sites is None:
         return _split_by_column(table, study, names)
+    if study.skew_used is not None and table.patients() >= study.sites:
+        return split_sites(given, study)
     return _dealt_in_turn(table, study.sites)
+
+
+def warn_of_doubts(given: Mapping[str, Table]) -> None:
+    """Tell whoever holds the files which of them are doubtful. It is in no report, and has no cell and no count."""
+    doubtful = [name for name, table in given.items() if table.doubts]
+    if doubtful:
+        log.warning(
+            "The reading of %s is in doubt: many cells may be outside ⟦bounds⟧ or ⟦levels⟧, few rows usable, or a "
+            "patient's rows not kept together. For the details, run dsml-flower check with the same settings.",
+            listed(doubtful),
+        )
 
 
 def schema_of(tables: Mapping[str, Table], study: Study) -> Schema:

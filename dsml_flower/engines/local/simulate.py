@@ -20,7 +20,7 @@ from dsml_flower.engines.local.external_table import ExternalRows, is_a_site, ma
 from dsml_flower.engines.local.local_cohort import require_cohort
 from dsml_flower.engines.local.local_sites import TEST, agreement_of, read_sites, simulated_sites, split_sites
 from dsml_flower.engines.local.owner_warnings import OwnerWarnings, owner_warnings
-from dsml_flower.engines.local.private_tables import private_tables, schema_of
+from dsml_flower.engines.local.private_tables import private_tables, schema_of, warn_of_doubts
 from dsml_flower.evaluation.measures import guessing_warnings
 from dsml_flower.report.contents import Report
 from dsml_flower.site.site_file import read_policy
@@ -43,10 +43,6 @@ from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
 
-_NOTHING_OF_THE_CELLS = (
-    "Clipped numbers, unlisted values and patients with several rows are not reported here, since that would be exact. "
-    "dsml-flower check, with the same settings, tells a file's owner of them."
-)
 _TEST_FILE_IS_NOT_COVERED = "The test file was scored exactly. The guarantee does not cover the patients in it."
 
 
@@ -114,7 +110,9 @@ def _simulate_privately(
         raise InputError("The ⟦test⟧ file is scored exactly, so with ⟦epsilon⟧ it cannot be a site's own.")
     log.info("Reading %s", counted(len(sources), "table"))
     with silenced():  # The reader's doubts quote cells and count them.
-        tables = private_tables(sources, study, policy)
+        given = read_sites(sources, study, policy)
+    tables = private_tables(given, study, policy)
+    warn_of_doubts(given)
     _require_expected_sites(study, tables)
     study.check_recode_sites([*sources, *tables, TEST])
     test_file = None
@@ -124,7 +122,6 @@ def _simulate_privately(
 
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
         results = _run_on_the_engine(analysis, tables, policy, route)
-        results._contents.notes.append(Notice.general(_NOTHING_OF_THE_CELLS))
         if test_file is not None and isinstance(results, Run):
             _add_test_scores(results, test_file)
             results._contents.notes.append(Notice.general(_TEST_FILE_IS_NOT_COVERED))

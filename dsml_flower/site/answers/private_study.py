@@ -2,8 +2,7 @@
 
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS
 from dsml_flower.models.predictors import predictor_from
-from dsml_flower.protocol.opening_messages import DeliverPrivately, Open, Opening
-from dsml_flower.protocol.study_messages import Delivered
+from dsml_flower.protocol.opening_messages import DeliverPrivately, ModelKept, Open, Opening
 from dsml_flower.site.answers.study import keep_model
 from dsml_flower.site.approvals.study_folder import folder_of
 from dsml_flower.site.handlers import handles
@@ -45,11 +44,11 @@ def _columns_of_the_study(heading: Heading) -> tuple[str, ...]:
 
 
 @handles(DeliverPrivately)
-def deliver(request: DeliverPrivately, call: Call) -> Delivered:
+def deliver(request: DeliverPrivately, call: Call) -> ModelKept:
     schema = call.header.schema
     if schema is None:
         raise RunError("it was sent a model without its columns.")
     out = call.site.out
     folder = folder_of(out, call.run) if call.site.needs_approval and out is not None else None
     keep_model(predictor_from(request.arrays, schema), schema, call, folder)
-    return Delivered()
+    return ModelKept()

@@ -19,7 +19,8 @@ _OF_THE_MODEL = ("strategy", "label", "formula", "family", "exposure", "by", "sc
 _OF_THE_ROWS = ("where", "required", "positive", "negative", "complete_cases")
 _OF_THE_COLUMNS = ("drop", "categorical", "numeric")
 _OF_THE_CELLS = ("missing", "not_missing", "recode", "merge_levels", "distinct_levels")
-_OF_A_SIMULATION = ("files", "sites", "site_column", "test", "policy", "audit", "engine", "jobs", "device")
+_OF_THE_SITES = ("files", "sites", "skew", "skew_by", "site_column")
+_OF_A_SIMULATION = ("test", "policy", "audit", "engine", "jobs", "device")
 _OF_THE_RUN = ("out", "consortium", "table", "purpose", "expected_sites", "wait", "timeout")
 _ALLOWED = frozenset(
     (
@@ -28,6 +29,7 @@ _ALLOWED = frozenset(
         *_OF_THE_ROWS,
         *_OF_THE_COLUMNS,
         *_OF_THE_CELLS,
+        *_OF_THE_SITES,
         *_OF_A_SIMULATION,
         *_OF_THE_RUN,
         *names_in("format"),
@@ -43,7 +45,6 @@ _SCORED_AT_THE_SITES = "the sites would have to score held-back rows exactly"
 _REASONS = {
     **dict.fromkeys(("cv", "holdout", "metric", "probability"), _SCORED_AT_THE_SITES),
     **dict.fromkeys(("by_site", "site_intercepts"), _OF_ONE_SITE),
-    **dict.fromkeys(("skew", "skew_by"), "the noisy totals are the same however the rows are dealt"),
     "min_sites": "a site that is lost takes its share of the noise with it",
     "cohort": "it needs an earlier result's exact rows. Choose the rows with ⟦where⟧",
     "strict": "no warning about the data leaves a site. Run dsml-flower check on each file",

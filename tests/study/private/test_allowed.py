@@ -19,7 +19,7 @@ TAKEN = """
     files out label formula where required family exposure positive negative group drop categorical levels numeric
     missing not_missing recode merge_levels distinct_levels complete_cases epsilon delta bounds encoding sheet separator
     decimal header_line no_header strategy reference scaling threshold by seed masked sites site_column test policy
-    audit engine jobs device consortium table purpose expected_sites wait timeout
+    audit engine jobs device consortium table purpose expected_sites wait timeout skew skew_by
 """.split()  # noqa: SIM905
 
 

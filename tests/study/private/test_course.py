@@ -1,6 +1,7 @@
 """A private study from its first trip to its report. The noise in a count has an SD under 13, and 100 is allowed."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -63,7 +64,9 @@ def test_nothing_but_noisy_figures_tells_two_tables_apart(tmp_path, caplog):
             about = model["about"].tobytes()
         told.append((json.dumps(report), about, (tmp_path / "study.toml").read_text()))
     assert told[0] == told[1]
-    assert "seconds" not in report and not [record for record in caplog.records if record.levelname == "WARNING"]
+    assert "seconds" not in report
+    for_the_owner = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert "'bern', 'oslo' is in doubt" in for_the_owner[-1] and not re.search(r"\d|'z'", "".join(for_the_owner))
 
 
 @pytest.mark.parametrize(
@@ -78,8 +81,9 @@ def test_few_sites_add_the_whole_noise(sizes, masked, words):
 
 def test_one_file_is_split_without_dividing_a_patient_or_naming_a_site_from_the_rows():
     table = wards((3000,))["bern"].assign(person=np.arange(3000) // 3, place=["x", "y", "unlisted"] * 1000)
-    dealt = fit(table, sites=4, group="person", drop=["place"])
-    assert abs(dealt.report["privacy"]["noisy_patients"] - 1000) < NOISE
+    for skew in (None, 0.3):
+        dealt = fit(table, sites=4, skew=skew, group="person", drop=["place"])
+        assert abs(dealt.report["privacy"]["noisy_patients"] - 1000) < NOISE
 
     with pytest.raises(InputError, match="names cannot be taken from the rows"):
         fit(table, site_column="place", drop=["person"])

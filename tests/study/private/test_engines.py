@@ -42,6 +42,8 @@ def test_a_saved_study_is_repeated_from_the_store_under_the_kits_policy(model, t
 
     shown = done("fit", "--study", tmp_path / "first" / "study.toml", "--out", tmp_path / "again")
     assert "nothing more was spent" in shown
+    done("describe", "--study", tmp_path / "first" / "study.toml", "--out", tmp_path / "table")
+    assert_private(report_in(tmp_path / "table"))
     first, again = (load_model(tmp_path / name) for name in ("first", "again"))
     np.testing.assert_array_equal(again.scores(NEW), first.scores(NEW))
     scored = evaluate(first, {"rome": NEW}).report
