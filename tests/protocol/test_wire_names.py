@@ -44,6 +44,7 @@ cell_sums.CountShares cell_sums.SumCells
 cells.CellCounts cells.CheckCells cells.CountCrossings cells.CountValues cells.CrossingCounts cells.ValueCounts
 census.CountPatients census.Headcount
 turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest
+private.Open private.Opening private.Deliver private.ModelKept
 messages.Sums messages.Reply messages.NoisySums
 """
 
