@@ -17,10 +17,13 @@ from dsml_flower.disclosure.privacy.accounting import rho_for
 from dsml_flower.disclosure.privacy.contributions import UNITS, Vectors
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.masking import key_fingerprint
+from dsml_flower.protocol.messages import Fellow, Proposal
 from dsml_flower.protocol.noisy_messages import NoisyRequest, NoisySums
 from dsml_flower.protocol.opening_messages import Open
-from dsml_flower.protocol.study_messages import Deliver, Describe, Propose
+from dsml_flower.protocol.study_messages import Deliver, Describe, Propose, Standing
 from dsml_flower.site import workspace
+from dsml_flower.site.approvals.reply_names import name_of
 from dsml_flower.site.private.failures import CAUSE_WITHHELD
 from dsml_flower.site.private.handlers import handles_privately
 from dsml_flower.site.private.rehearsed import RehearsedSites
@@ -192,6 +195,19 @@ def test_a_consortiums_site_waits_for_approval(study_of):
     study = study_of(5)
     study.opened = lambda path: site_from(path, in_consortium=True)
     assert study.refusal(HALF) == "waiting for approval."
+
+
+def test_an_approval_binds_the_sites_and_the_epsilon(study_of):
+    study = study_of(5, 6)
+    study.opened = lambda path: replace(site_from(path, in_consortium=True), auto_approve=True)
+    own, other = study.header.peers
+    fellows = tuple(Fellow(peer.name, key_fingerprint(peer.key)) for peer in (own, other))
+    proposal = Proposal(fellows=fellows, masked=True, replies=(name_of(Probed),))
+    assert wire.decode(Standing, study.ask(Propose(), proposal=proposal, schema=None, peers=())).state == "approved"
+    assert "error" not in all_bytes(study.ask(HALF, proposal=proposal))
+    for peers in [(own,), (own, other, replace(other, name="c", key="1" * 64))]:
+        assert "other sites or keys" in study.refusal(HALF, proposal=proposal, peers=peers)
+    assert "changed after" in study.refusal(HALF, proposal=proposal, options=replace(study.header.options, epsilon=9))
 
 
 def test_a_rule_of_the_operators_is_neither_applied_nor_passed_over(study_of, monkeypatch):

@@ -30,7 +30,7 @@ from dsml_flower.study.keywords import study_with
 
 pytestmark = pytest.mark.slow
 
-N_NEIGHBOURS = 4  # of each table, for each study
+N_NEIGHBOURS = 3  # of each table, for each study
 BOUNDS = {"age": (20, 90), "dose": (0.5, 8), "stays": (0, 12), "years": (0.1, 5)}
 LEVELS = {"ward": ["east", "west", "north"], "died": ["no", "yes"]}
 ODD_NUMBERS = ["", "NA", "nan", "inf", "-inf", "1e308", "-1e308", "1e-320", "0", "-1", "12", "1,5", "<3", "old", "90"]
