@@ -35,6 +35,10 @@ class Score(ABC):
     @abstractmethod
     def reach_at_variance(self, variance: float) -> float: ...
 
+    def bend_at_variance(self, variance: float) -> float:
+        """Return how fast the logarithm of the variance changes with the linear predictor, among rows of about this one."""
+        return float(self.is_curved)
+
     @abstractmethod
     def start(self, mean: float, least_mean: float) -> float:
         """Return the linear predictor of a noisy mean, which is kept `least_mean` away from what it cannot be."""
@@ -54,6 +58,10 @@ class LogisticScore(Score):
 
     def reach_at_variance(self, variance: float) -> float:
         return 0.5 + max(0.25 - variance, 0.0) ** 0.5
+
+    def bend_at_variance(self, variance: float) -> float:
+        """At one probability it is |1 - 2p|. Rows differ, so at p = 1/2 it is taken to be 1/2 and not 0."""
+        return max(1 - 3 * variance, 0.25) ** 0.5
 
     def start(self, mean: float, least_mean: float) -> float:
         margin = min(least_mean, 0.5)

@@ -1,11 +1,13 @@
 """What can be made of a noisy Hessian. Whitening has put its eigenvalues near 1, or below that for rare levels."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 _MARGIN = 1.2  # standard deviations of an entry's noise, beyond the largest eigenvalue that noise alone tends to have
+# The most that is believed of the squared distance of the eigenvalues' mean from 1, and of their variance.
+_MOST_OF_LEVEL = 0.1
+_MOST_OF_SPREAD = 0.3
 _LEAST_EIGENVALUE = 1e-4  # The sites round their products, so nothing smaller is known even without noise.
 
 
@@ -30,22 +32,23 @@ def denoised(matrix: np.ndarray, noise_sd: float) -> np.ndarray:
     edge = noise_edge(noise_sd, size)
     eigenvalues, axes = np.linalg.eigh(matrix)
     observed_level = eigenvalues.mean()
-    level = 1 + (observed_level - 1) * _signal_share((observed_level - 1) ** 2, 2 * noise_sd**2 / size)
+    level = 1 + (observed_level - 1) * _signal_share((observed_level - 1) ** 2, 2 * noise_sd**2 / size, _MOST_OF_LEVEL)
     deviations = eigenvalues - observed_level
-    shrunk = level + deviations * _signal_share(np.mean(deviations**2), noise_sd**2 * size / 2)
+    shrunk = level + deviations * _signal_share(np.mean(deviations**2), noise_sd**2 * size / 2, _MOST_OF_SPREAD)
     # An eigenvalue that stands out from the noise is kept. A step along its axis would otherwise overshoot.
-    stands_out = deviations > edge
+    stands_out = deviations > edge + 2 * noise_sd
     shrunk[stands_out] = np.maximum(shrunk, eigenvalues - edge / 2)[stands_out]
-    return axes * np.maximum(shrunk, min(edge / 2, 1)) @ axes.T
+    return axes * np.maximum(shrunk, min(edge / 2, 0.5)) @ axes.T
 
 
 def shrunk_gradient(gradient: np.ndarray, noise_sd: float) -> np.ndarray:
-    """Return James and Stein's estimate, so that noise alone moves the coefficients little."""
-    return gradient * _signal_share(np.mean(gradient**2), noise_sd**2)
+    """Shrink as James and Stein do, and by one SD more, so that noise alone seldom moves the coefficients."""
+    return gradient * _signal_share(np.mean(gradient**2), noise_sd**2 * (1 + np.sqrt(2 / len(gradient))))
 
 
-def _signal_share(observed_variance: float, noise_variance: float) -> float:
-    return 1 - noise_variance / observed_variance if observed_variance > noise_variance else 0.0
+def _signal_share(observed_variance: float, noise_variance: float, most_signal: float = np.inf) -> float:
+    signal_variance = min(max(observed_variance - noise_variance, 0), most_signal)
+    return signal_variance / (signal_variance + noise_variance)
 
 
 class Curvature(NamedTuple):
@@ -67,11 +70,16 @@ class Curvature(NamedTuple):
         return cls(np.maximum(eigenvalues, floor), axes, ranks <= n_swamped, noise_sd)
 
     @property
+    def matrix(self) -> np.ndarray:
+        return self.axes * self.eigenvalues @ self.axes.T
+
+    @property
     def inverse(self) -> np.ndarray:
         return self.axes / self.eigenvalues @ self.axes.T
 
     @property
     def cautious_inverse(self) -> np.ndarray:
-        """The inverse, enlarged as in Fieller's interval for a ratio, since its denominator may be too large."""
-        doubts = (math.sqrt(2) * self.noise_sd / self.eigenvalues) ** 2
-        return self.axes / (self.eigenvalues * np.sqrt(1 - doubts)) @ self.axes.T
+        """The inverse for standard errors. Noise pushes each eigenvalue away from the smaller ones, which is undone."""
+        edges = self.noise_sd * np.sqrt(2 * np.arange(1, len(self.axes) + 1))
+        lowered = (self.eigenvalues + np.sqrt(np.maximum(self.eigenvalues**2 - edges**2, 0))) / 2
+        return self.axes / lowered @ self.axes.T

@@ -16,25 +16,12 @@ from dsml_flower.methods.regression.private.marginals import Marginals
 from dsml_flower.methods.regression.private.messages import SHORT_SQUARE, Scores, SumScores
 from dsml_flower.methods.regression.private.pooling import Measured, Pooled, pool
 from dsml_flower.methods.regression.private.radius import next_radius
+from dsml_flower.methods.regression.private.schedule import Shares, schedule_for
 from dsml_flower.protocol.private_sites import PrivateSites
 
-Shares = dict[str, float]
-
-# Each step's parts of the budget that is left. They and the constants below were chosen on made-up tables.
-_APPROACH = (
-    {"gradient": 15, "hessian": 20, "sizes": 5},
-    {"gradient": 15, "hessian": 20, "sizes": 5},
-    {"gradient": 15, "hessian": 20, "sizes": 5},
-    {"gradient": 20, "hessian": 20, "sizes": 45},
-)
-_SETTLING = (
-    {"gradient": 70, "hessian": 30, "beyond": 35},
-    {"gradient": 200, "hessian": 35},
-    {"gradient": 280, "hessian": 40, "products": 40, "excess": 12},
-)
-_OF_RESIDUALS = ("sizes", "beyond")  # An outcome of two classes needs neither.
-
-# A bound on the rows is as wide as it can be while its noise does no harm, so that a large study is not weighted.
+# These constants were chosen on made-up tables.
+# A bound on the rows is widened if its noise would still do no harm, so that a large study is hardly weighted.
+_ROOM_FOR_ROWS = 0.7
 _HARMLESS_HESSIAN_NOISE = 0.12  # its largest eigenvalue
 _HARMLESS_GRADIENT_NOISE = 0.25  # of the sampling error
 # Otherwise it is a multiple of the rows' mean.
@@ -44,7 +31,7 @@ _RARE = 0.3  # A level is rare with less than this share of the patients, over t
 
 _FIRST_RADIUS = 2.0  # SDs of the outcome
 _TOO_MANY_BEYOND = 2.8  # SDs of their noise
-_LONGEST_STEP = 1.2  # the root mean square of its change in the log odds or log rate
+_LONGEST_STEP = 1.0  # by how much it changes the logarithm of a typical row's variance
 _LARGEST_EFFECT = 1.5  # of a level that the noise swamps: on the log scale, or in SDs of the outcome
 _TINY = 1e-12
 
@@ -55,7 +42,13 @@ class Descended(NamedTuple):
     coef: np.ndarray
     whitening: np.ndarray
     pooled: Pooled
+    variance: float  # of a typical row, as the family has it
     largest_residual: float | None  # beyond which a typical row's was clipped; None if none can have been
+
+
+def _widened(usual: float, harmless: float) -> float:
+    """Return a bound on the rows. A larger study spends its room on both: less weighting, and less noise."""
+    return usual * max(harmless / usual, 1) ** _ROOM_FOR_ROWS
 
 
 class Descent:
@@ -67,16 +60,18 @@ class Descent:
         self.n_patients = marginals.n_patients
         self.outcome_sd = marginals.outcome.sd
         self.score = score_of(sites.schema.family)
-        self.approach, self.settling = self._schedule()
-        self.final_gradient_sd = sites.noise_sd(sum(shares["gradient"] for shares in self.settling))
 
-        final_hessian_sd = sites.noise_sd(sum(shares["hessian"] for shares in self.settling))
-        harmless_leverage = _HARMLESS_HESSIAN_NOISE * self.n_patients / (final_hessian_sd * math.sqrt(2 * len(columns)))
-        self.rare_share = min(_RARE / (len(sites.schema.design.model_terms) + 1), 2 / harmless_leverage)
+        usual_share = schedule_for(sites).settling_share("hessian")
+        hessian_noise = sites.noise_sd(usual_share) * math.sqrt(2 * len(columns)) / self.n_patients
+        harmless_leverage = _HARMLESS_HESSIAN_NOISE / hessian_noise
+        n_terms = len(sites.schema.design.model_terms) + 1
+        self.rare_share = _RARE / _widened(n_terms, harmless_leverage / 4)
         self.guess = first_guess(sites.schema, columns, marginals, self.rare_share)
         gram = self.guess.gram + self.guess.of_levels
         self.mean_leverage = float(np.trace(np.linalg.solve(gram, self.guess.gram)))
-        self.max_leverage = max(_LEVERAGE_OVER_MEAN * self.mean_leverage, harmless_leverage)
+        self.max_leverage = _widened(_LEVERAGE_OVER_MEAN * self.mean_leverage, harmless_leverage)
+        self.schedule = schedule_for(sites, hessian_emphasis=self.max_leverage / harmless_leverage)
+        self.final_gradient_sd = sites.noise_sd(self.schedule.settling_share("gradient"))
 
         self.step = 0
         self.coef = self.guess.coef
@@ -87,14 +82,6 @@ class Descent:
         first_bound = 1.0 if self.score.is_curved else _FIRST_RADIUS * self.outcome_sd
         self.residual_bound = float(np.clip(first_bound, self.least_bound, self.safe_bound))
 
-    def _schedule(self) -> tuple[list[Shares], list[Shares]]:
-        """Return each step's shares of the study's rho."""
-        unneeded = _OF_RESIDUALS if self.score.reach_is_certain else ()
-        steps = [{name: parts[name] for name in parts if name not in unneeded} for parts in (*_APPROACH, *_SETTLING)]
-        unit = (1 - self.sites.share_spent) / sum(sum(parts.values()) for parts in steps)
-        shares = [{name: unit * part for name, part in parts.items()} for parts in steps]
-        return shares[: len(_APPROACH)], shares[len(_APPROACH) :]
-
     def _limits_of_residual_bound(self, marginals: Marginals) -> tuple[float, float]:
         """Return the least that makes sense, and the one that no residual should pass."""
         if self.score.reach_is_certain:
@@ -103,25 +90,28 @@ class Descent:
         low, high = self.sites.bounds[schema.design.feature(schema.outcome.column).name]
         if self.score.is_curved:
             return 1.0, max(high, 1.0)
-        if marginals.outcome.is_at_a_bound(low, high):  # All that it tells is then in a few patients who are elsewhere.
+        if marginals.outcome.seems_constant:  # All that it tells is then in a few patients who are elsewhere.
             return high - low, high - low
         return _TINY * (high - low), high - low
 
     def run(self) -> Descended:
-        for shares in self.approach:
+        for shares in self.schedule.approach:
             self._come_nearer(self._measure(shares))
         origin = self.coef
         position = np.zeros(len(origin))  # The coefficients are origin + whitening @ position.
         measurements = []
-        for shares in self.settling:
+        for shares in self.schedule.settling:
             measurements.append((position, self._measure(shares)))
             pooled = pool(measurements, self.n_patients, self._bend(), self._swamped_sd())
-            position = position + self._shortened(pooled.position - position)
+            step = pooled.position - position
+            position = position + step / self._shortening(step @ pooled.hessian @ step)
             self.coef = origin + self.whitening @ position
         largest_residual = None
         if self.residual_bound < self.safe_bound:
             largest_residual = self.residual_bound * self.score.reach_at_variance(self.variance)
-        return Descended(origin + self.whitening @ pooled.position, self.whitening, pooled, largest_residual)
+        return Descended(
+            origin + self.whitening @ pooled.position, self.whitening, pooled, self.variance, largest_residual
+        )
 
     def _come_nearer(self, measured: Measured) -> None:
         """Take a damped Newton step, and whiten by its Hessian."""
@@ -130,7 +120,7 @@ class Descent:
         floor = min(float(curvature.noise_edge(measured.hessian_sd, len(metric))), 1)
         inverse = curvature.with_floor(metric - of_levels, floor, -1)
         step = inverse @ curvature.shrunk_gradient(measured.gradient, measured.gradient_sd)
-        self.coef = self.coef + self.whitening @ self._shortened(step)
+        self.coef = self.coef + self.whitening @ step / self._shortening(step @ step)
         if self.score.is_curved:
             constant = np.linalg.solve(self.whitening, self.guess.constant)
             self.variance = max(float(constant @ metric @ constant), self.variance / math.e)
@@ -138,10 +128,10 @@ class Descent:
 
     def _bend(self) -> float:
         """Return by how much a whitened step of length 1 changes the logarithm of a typical row's variance."""
-        return self.variance**-0.5 if self.score.is_curved else 0.0
+        return self.score.bend_at_variance(self.variance) / math.sqrt(self.variance)
 
-    def _shortened(self, step: np.ndarray) -> np.ndarray:
-        return step / max(self._bend() * float(np.linalg.norm(step)) / _LONGEST_STEP, 1)
+    def _shortening(self, squared_length: float) -> float:
+        return max(self._bend() * math.sqrt(squared_length) / _LONGEST_STEP, 1)
 
     def _swamped_sd(self) -> float:
         """Return how far the truth may lie along an axis that the noise swamps."""
@@ -157,7 +147,7 @@ class Descent:
         of_a_typical_row = reach * math.sqrt(_SQUARED_INFLUENCE_OVER_MEAN * self.mean_leverage / self.variance)
         # Where residuals are to be clipped too, the radius will be several times as large.
         harmless = self._harmless_radius() / (1 if self.score.reach_is_certain else 3)
-        return max(of_a_typical_row, harmless)
+        return _widened(of_a_typical_row, harmless)
 
     def _measure(self, shares: Shares) -> Measured:
         """Make one trip, and set the next radius by it."""
@@ -194,7 +184,7 @@ class Descent:
         )
 
     def _next_residual_bound(self, sizes: np.ndarray, shares: Shares) -> float:
-        is_for_settling = self.step == len(self.approach)
+        is_for_settling = self.step == len(self.schedule.approach)
         gradient_sd = self.final_gradient_sd if is_for_settling else self.sites.noise_sd(shares["gradient"])
         sizes_sd = self.sites.noise_sd(shares["sizes"])
         factor = next_radius(sizes, sizes_sd, self.n_patients, gradient_sd, self.safe_bound / self.residual_bound)

@@ -14,10 +14,11 @@ from dsml_flower.tables.feature import Feature
 
 _SHARE_OF_THE_COUNT = 0.004
 _FIRST_SHARE = 0.025
-_SECOND_SHARES = (0.004, 0.12)  # the least and the most
-_NOISE_IN_A_CELL = 0.02  # of the patients. The second histogram gets the share that leaves so much.
+_SECOND_SHARES = (0.02, 0.15)  # the least and the most
+_SECOND_SHARE_BY_NOISE = 1.3  # times the first histogram's noise in a cell, as a share of the patients
 _VISIBLE = 3.3  # standard deviations of the noise, which an empty cell passes once in 2,000 times
-_SHARE_BESIDE_A_BOUND = 0.05  # what is supposed to lie elsewhere, if all patients that can be seen are at a bound
+_VISIBLE_RUN = 3.9  # the same for the best of all runs of bins
+_SPARSE = 0.75  # A number is sparse if this share of the patients are at one of its bounds.
 
 
 class Marginal(NamedTuple):
@@ -26,6 +27,7 @@ class Marginal(NamedTuple):
     lows: np.ndarray
     highs: np.ndarray
     shares: np.ndarray
+    seems_constant: bool = False  # All patients that can be seen are at one bound.
 
     @property
     def mean(self) -> float:
@@ -36,10 +38,6 @@ class Marginal(NamedTuple):
         between = ((self.lows + self.highs) / 2 - self.mean) ** 2
         within = (self.highs - self.lows) ** 2 / 12
         return math.sqrt(self.shares @ (between + within))
-
-    def is_at_a_bound(self, low: float, high: float) -> bool:
-        """Return whether the patients that can be seen are as near a bound as two histograms can tell."""
-        return min(self.mean - low, high - self.mean) < 2 * (high - low) / N_BINS**2
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
         """Return values in a random order, with each cell as often as its share says."""
@@ -70,7 +68,7 @@ def find_marginals(sites: PrivateSites) -> Marginals:
         if feature.bounds is not None:
             edges[position] = _closer_edges(first.cells[position], first.noise_sd, edges[position])
     count_sd = sites.noise_sd(_SHARE_OF_THE_COUNT)
-    wanted_share = _FIRST_SHARE * (first.noise_sd / (_NOISE_IN_A_CELL * max(first.patients, count_sd))) ** 2
+    wanted_share = _SECOND_SHARE_BY_NOISE * first.noise_sd / max(first.patients, count_sd)
     second = _count(sites, 1, edges, float(np.clip(wanted_share, *_SECOND_SHARES)))
 
     noisy_patients = (first.patients + second.patients) / 2
@@ -87,10 +85,8 @@ def find_marginals(sites: PrivateSites) -> Marginals:
         elif is_outcome and has_counts:
             marginals.append(_of_a_count(pooled, pooled_sd, edges[position], n_patients))
         else:
-            marginals.append(_of_a_number(cells, second.noise_sd, edges[position], n_patients))
+            marginals.append(_of_a_number(cells, second.noise_sd, edges[position], n_patients, feature))
     by_feature = {feature.name: marginal for feature, marginal in zip(features[:-1], marginals, strict=False)}
-    for feature in sites.schema.design.predictors:
-        by_feature[feature.name] = _with_unseen_values(by_feature[feature.name], feature)
     return Marginals(noisy_patients, n_patients, pooled_sd / n_patients, by_feature, marginals[-1])
 
 
@@ -117,15 +113,18 @@ def _inner_bins(cells: np.ndarray) -> np.ndarray:
     return bins
 
 
-def _occupied(bins: np.ndarray, noise_sd: float) -> tuple[float, float]:
-    """Return the range, in bins, that holds most patients. Adjacent bins can show what none of them does alone."""
+def _occupied(bins: np.ndarray, noise_sd: float, widening: float) -> tuple[float, float]:
+    """Return the range, in bins, that holds most patients. Adjacent bins can show what none of them does alone.
+
+    Of a bell, the run of bins that stands out most covers 1.4 SD on each side. It is widened by this factor.
+    """
     sums = np.concatenate([[0], np.cumsum(bins)])
     starts, stops = np.triu_indices(len(sums), 1)
     evidence = (sums[stops] - sums[starts]) / np.sqrt(stops - starts)
     best = evidence.argmax()
-    if evidence[best] < _VISIBLE * noise_sd:
+    if evidence[best] < _VISIBLE_RUN * noise_sd:
         return 0, len(bins)
-    margin = (stops[best] - starts[best]) / 2  # Of a bell, the best run covers 1.4 SD on each side.
+    margin = (widening - 1) * (stops[best] - starts[best]) / 2
     visible = np.flatnonzero(bins > _VISIBLE * noise_sd)
     low = min(starts[best] - margin, visible.min(initial=len(bins)))
     high = max(stops[best] + margin, visible.max(initial=0) + 1)
@@ -133,17 +132,34 @@ def _occupied(bins: np.ndarray, noise_sd: float) -> tuple[float, float]:
 
 
 def _closer_edges(cells: np.ndarray, noise_sd: float, edges: np.ndarray) -> np.ndarray:
-    low, high = np.interp(_occupied(_inner_bins(cells), noise_sd), np.arange(len(edges)), edges)
+    low, high = np.interp(_occupied(_inner_bins(cells), noise_sd, widening=2), np.arange(len(edges)), edges)
     return np.linspace(low, high, len(edges))
 
 
-def _of_a_number(cells: np.ndarray, noise_sd: float, edges: np.ndarray, n_patients: float) -> Marginal:
+def _of_a_number(
+    cells: np.ndarray, noise_sd: float, edges: np.ndarray, n_patients: float, feature: Feature
+) -> Marginal:
     """Keep the bins that stand out from the noise, and spread the other patients over the occupied range."""
+    low, high = feature.bounds or edges[[0, -1]]
+    n_outside = cells[0] + (cells[-1] if edges[-1] < high else 0)
+    if n_outside > n_patients / 3:  # The first histogram was misled by its noise.
+        return Marginal(np.array([low]), np.array([high]), np.ones(1))
     bins = _inner_bins(cells)
     counts = np.where(bins > _VISIBLE * noise_sd, bins, 0)
-    low, high = np.interp(_occupied(bins, noise_sd), np.arange(len(edges)), edges)
-    counts = np.append(counts, max(n_patients - counts.sum(), 0))
-    return Marginal(np.append(edges[:-1], low), np.append(edges[1:], high), counts / counts.sum())
+    n_unseen = max(n_patients - counts.sum(), 0)
+    n_at_a_bound = max(counts[0] if edges[0] == low else 0, counts[-1] if edges[-1] == high else 0)
+    is_sparse = n_at_a_bound > _SPARSE * n_patients
+    seems_constant = is_sparse and n_patients - n_at_a_bound < _VISIBLE * noise_sd
+    if seems_constant:  # It is most likely rare, like a dose that few patients get.
+        n_unseen = _VISIBLE * noise_sd
+    elif is_sparse:
+        low, high = edges[[0, -1]]
+    else:
+        # Spread evenly over 1.7 SD on each side, a whole bell keeps its SD. Its tails alone lie farther out.
+        widening = 1.2 + min(counts.sum() / n_patients, 1)
+        low, high = np.interp(_occupied(bins, noise_sd, widening), np.arange(len(edges)), edges)
+    counts = np.append(counts, n_unseen)
+    return Marginal(np.append(edges[:-1], low), np.append(edges[1:], high), counts / counts.sum(), bool(seems_constant))
 
 
 def _of_a_category(cells: np.ndarray, noise_sd: float) -> Marginal:
@@ -153,19 +169,14 @@ def _of_a_category(cells: np.ndarray, noise_sd: float) -> Marginal:
 
 
 def _of_a_count(cells: np.ndarray, noise_sd: float, edges: np.ndarray, n_patients: float) -> Marginal:
-    """The patients who cannot be seen are put just above the highest count that can."""
+    """Keep the cells that stand out from the noise. The other patients are put just above the highest of those."""
     lows = np.ceil(np.append(0, edges))
     highs = np.append(lows[1:] - 1, lows[-1])
-    is_seen = (cells > _VISIBLE * noise_sd) & (lows <= highs)
+    is_seen = cells > _VISIBLE * noise_sd
+    start, stop = _occupied(cells, noise_sd, widening=1)
+    if stop - start < len(cells):
+        is_seen[int(start) : int(stop)] = True
+    is_seen &= (cells > 0) & (lows <= highs)
     counts = np.append(cells[is_seen], max(n_patients - cells[is_seen].sum(), noise_sd))
     above = highs[is_seen].max(initial=0) + 1
     return Marginal(np.append(lows[is_seen], above), np.append(highs[is_seen], above), counts / counts.sum())
-
-
-def _with_unseen_values(marginal: Marginal, feature: Feature) -> Marginal:
-    """A predictor that seems to be constant at a bound is most likely rare, like a dose that few patients get."""
-    if feature.bounds is None or not marginal.is_at_a_bound(*feature.bounds):
-        return marginal
-    low, high = feature.bounds
-    shares = np.append((1 - _SHARE_BESIDE_A_BOUND) * marginal.shares, _SHARE_BESIDE_A_BOUND)
-    return Marginal(np.append(marginal.lows, low), np.append(marginal.highs, high), shares)

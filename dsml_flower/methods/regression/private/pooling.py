@@ -11,6 +11,11 @@ import numpy as np
 
 from dsml_flower.methods.regression.private.curvature import Curvature
 
+_LONGEST_TRUSTED_STEP = 1.0  # by how much it changes the logarithm of a typical row's variance
+_LARGEST_TRUSTED_EIGENVALUE = (
+    3.5  # A larger one means that whitening failed, and that most rows have lost their weight.
+)
+
 
 class Measured(NamedTuple):
     """One step's noisy means over the patients, with the SD of the noise in each entry."""
@@ -24,6 +29,8 @@ class Measured(NamedTuple):
 
 class Pooled(NamedTuple):
     position: np.ndarray
+    last_step: np.ndarray  # to it, from the mean of the positions at which the gradients were taken
+    hessian: np.ndarray  # without the eigenvalues that are too small to trust
     of_sampling: np.ndarray  # the sandwich
     of_noise: np.ndarray  # the covariance that the noise adds
     of_swamped: np.ndarray  # the covariance that stands for what is not known along the swamped axes
@@ -43,23 +50,33 @@ def pool(
 
     # A gradient from far away counts for less, since a step misses by the square of its length.
     noise_variances = np.array([step.gradient_sd**2 for step in steps])
-    squared_lengths = np.sum((estimates[-1] - positions) ** 2, axis=1)
-    misses = bend * squared_lengths / 2 / np.sqrt(len(hessian))
+    distances = estimates[-1] - positions
+    squared_lengths = np.sum(distances**2, axis=1)
+    misses = bend * np.sum(distances @ curvature.matrix * distances, axis=1) / 2 / np.sqrt(len(hessian))
     weights = 1 / (noise_variances + misses**2 + curvature.noise_sd**2 * squared_lengths / 2)
     weights /= weights.sum()
-    position = weights @ estimates
+    noise_variance = weights**2 @ noise_variances
+    start = weights @ positions
+
+    # Along a swamped axis the step is shrunk, as a normal prior would. That keeps noise out of the predictions.
+    explained = (swamped_sd * curvature.eigenvalues) ** 2
+    kept = np.where(curvature.swamped, explained / (explained + noise_variance), 1)
+    last_step = curvature.axes * kept @ curvature.axes.T @ (weights @ estimates - start)
 
     # The Hessian's noise spoils a step in proportion to its length, also where the step could not be taken.
-    last_step = position - weights @ positions
-    swamped_axes = curvature.axes[:, curvature.swamped]
+    has_settled = bend * np.sqrt(last_step @ curvature.matrix @ last_step) < _LONGEST_TRUSTED_STEP
+    is_whitened = curvature.eigenvalues[-1] < _LARGEST_TRUSTED_EIGENVALUE
+    swamped_axes = curvature.axes[:, curvature.swamped] if has_settled and is_whitened else curvature.axes
     squared_distance = last_step @ last_step + swamped_sd**2 * swamped_axes.shape[1]
-    variance = weights**2 @ noise_variances + (weights @ misses) ** 2 + curvature.noise_sd**2 * squared_distance / 2
+    variance = noise_variance + (weights @ misses) ** 2 + curvature.noise_sd**2 * squared_distance / 2
     of_gradient = variance * np.eye(len(hessian)) + curvature.noise_sd**2 * np.outer(last_step, last_step) / 2
 
     bread = curvature.cautious_inverse
     meat = np.zeros_like(hessian) if steps[-1].products is None else steps[-1].products
     return Pooled(
-        position=position,
+        position=start + last_step,
+        last_step=last_step,
+        hessian=curvature.matrix,
         of_sampling=bread @ meat @ bread / n_patients,
         of_noise=bread @ of_gradient @ bread,
         of_swamped=swamped_sd**2 * swamped_axes @ swamped_axes.T,

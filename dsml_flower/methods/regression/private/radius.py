@@ -18,6 +18,9 @@ _SCALES = 2.0 ** np.arange(-7, 5, 0.125)
 _DEGREES_OF_FREEDOM = (2.0, 2.5, 3.2, 4.0, 5.5, 8.0, 14.0, 50.0)
 # The share of the patients who are far out, how many times farther, and how likely that is taken to be.
 _OUTLIERS = ((0.0, 1.0, 0.92), (0.01, 6.0, 0.02), (0.01, 24.0, 0.02), (0.04, 6.0, 0.02), (0.04, 24.0, 0.02))
+# Without evidence, the radius is to stay about as it is.
+_USUAL_SCALE = 0.3
+_RELUCTANCE = 1.5  # in log odds, against each doubling or halving of the scale
 _RADII = 2.0 ** np.arange(-6, 6.1, 0.125)
 _MIDDLES = np.append(SIZE_EDGES, SIZE_EDGES[-1] * 2**0.5) / 2**0.25
 _MISFIT = 0.15  # No law is expected to come nearer than this to a bin's count.
@@ -25,7 +28,7 @@ _CLEAR = 5.0  # standard deviations of the noise. The fit starts a little below 
 _BINS_BELOW = 3  # since it is the tail that matters.
 _CONFIDENCE = 0.7
 # All that is clipped off, in SDs of the gradient's noise. It points in many directions, so the bias is far smaller.
-_ALLOWED_EXCESS = 0.6
+_ALLOWED_EXCESS = 0.8
 
 
 class _Laws(NamedTuple):
@@ -36,13 +39,13 @@ class _Laws(NamedTuple):
 @cache
 def _laws() -> _Laws:
     bin_shares = []
-    priors = []
+    log_priors = []
     for df, (share, factor, prior) in product(_DEGREES_OF_FREEDOM, _OUTLIERS):
         edges = SIZE_EDGES / _SCALES[:, None]
         above = 2 * ((1 - share) * special.stdtr(df, -edges) + share * special.stdtr(df, -edges / factor))
         bin_shares.append(-np.diff(above, prepend=1, append=0))
-        priors += [prior] * len(_SCALES)
-    return _Laws(np.vstack(bin_shares), np.log(priors))
+        log_priors.append(np.log(prior) - _RELUCTANCE * np.abs(np.log2(_SCALES / _USUAL_SCALE)))
+    return _Laws(np.vstack(bin_shares), np.concatenate(log_priors))
 
 
 def next_radius(sizes: np.ndarray, sizes_sd: float, n_patients: float, gradient_sd: float, longest: float) -> float:

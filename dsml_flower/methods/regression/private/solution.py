@@ -44,8 +44,13 @@ def solution_of(descended: Descended, terms: Terms, columns: list[int], marginal
 
     lines = np.array([line.contrast[columns] for line in terms.lines])
     from_lines = np.linalg.inv(lines)
-    margins = _noise_margins(terms, columns, marginals, whitening @ pooled.of_noise @ whitening.T)
-    is_lost = margins > _MAX_NOISE_MARGIN
+
+    # If the noise's margin in a level's log ratio is m, its events may be 1 - m times those seen. The interval must
+    # then reach to log(1 - m), which is near -m / (1 - m^2), where Wald's stops at -m. A long last step is as doubtful.
+    bend = score_of(terms.schema.family).bend_at_variance(descended.variance)
+    of_levels = bend * _contrasts_of_levels(terms, marginals)[:, columns] @ whitening
+    margins = _Z_95 * np.sqrt(np.sum(of_levels @ pooled.of_noise * of_levels, axis=1))
+    is_lost = np.maximum(margins, np.abs(of_levels @ pooled.last_step)) > _MAX_NOISE_MARGIN
     widened = from_lines @ (lines / (1 - np.minimum(margins, _MAX_NOISE_MARGIN) ** 2)[:, None]) @ whitening
     covariance = whitening @ (pooled.of_sampling + pooled.of_swamped) @ whitening.T
     covariance += widened @ pooled.of_noise @ widened.T
@@ -79,20 +84,16 @@ def solution_of(descended: Descended, terms: Terms, columns: list[int], marginal
     )
 
 
-def _noise_margins(terms: Terms, columns: list[int], marginals: Marginals, of_noise: np.ndarray) -> np.ndarray:
-    """Return the noise's 95% margin in the log ratio of each level, and 0 for any other line.
+def _contrasts_of_levels(terms: Terms, marginals: Marginals) -> np.ndarray:
+    """Return the contrast of each line that is a level, and zeros for any other.
 
-    A margin of m means that the level's events may be 1 - m times those seen. The interval must then reach to
-    log(1 - m), which is near -m / (1 - m^2). Wald's stops at -m, so it is too short where noise has added events.
+    The intercept's numbers may be far from any patient's, so the reference levels at the means stand for it.
     """
-    margins = np.zeros(len(terms.lines))
-    if not score_of(terms.schema.family).is_curved:
-        return margins
     numbers = [feature.name for feature in terms.schema.design.predictors if feature.levels is None]
     at_references = terms.row_of({name: marginals.by_feature[name].mean for name in numbers})
-    at_references[-1] = 1  # This row stands for the intercept, whose own numbers may be far from any patient's.
+    at_references[-1] = 1
+    contrasts = np.zeros((len(terms.lines), terms.width))
     for position, line in enumerate(terms.lines):
         if terms.is_categorical(line.term):
-            contrast = (line.contrast if line.term else at_references)[columns]
-            margins[position] = _Z_95 * math.sqrt(contrast @ of_noise @ contrast)
-    return margins
+            contrasts[position] = line.contrast if line.term else at_references
+    return contrasts
