@@ -24,6 +24,7 @@ from dsml_flower.protocol.private_sites import PrivateSites
 _ROOM_FOR_ROWS = 0.7
 _HARMLESS_HESSIAN_NOISE = 0.12  # its largest eigenvalue
 _HARMLESS_GRADIENT_NOISE = 0.25  # of the sampling error
+_HARMLESS_PRODUCTS_NOISE = 0.03  # in an entry
 # Otherwise it is a multiple of the rows' mean.
 _LEVERAGE_OVER_MEAN = 1.4
 _SQUARED_INFLUENCE_OVER_MEAN = 0.8
@@ -139,8 +140,10 @@ class Descent:
         return _LARGEST_EFFECT * unit * math.sqrt(self.rare_share)
 
     def _harmless_radius(self) -> float:
-        """Return the radius whose noise is small beside the sampling error, for a dispersion of 1."""
-        return _HARMLESS_GRADIENT_NOISE * math.sqrt(self.n_patients) / self.final_gradient_sd
+        """Return the radius at which the noise is small in the gradient and in the products, for a dispersion of 1."""
+        of_gradient = _HARMLESS_GRADIENT_NOISE * math.sqrt(self.n_patients) / self.final_gradient_sd
+        products_sd = SHORT_SQUARE * self.sites.noise_sd(self.schedule.settling[-1]["products"])
+        return min(of_gradient, math.sqrt(_HARMLESS_PRODUCTS_NOISE * self.n_patients / products_sd))
 
     def _max_influence(self) -> float:
         reach = self.score.reach_at_variance(self.variance)

@@ -34,7 +34,7 @@ def first_guess(schema: Schema, columns: list[int], marginals: Marginals, rare_s
     rng = np.random.default_rng(0)  # The same totals must lead to the same requests, or a repeat would be charged.
     n_rows = _ROWS + _ROWS_FOR_A_COLUMN * len(columns)
     cells = {feature.name: marginals.by_feature[feature.name].draw(n_rows, rng) for feature in design.predictors}
-    X = _matrix(design, cells, n_rows)[:, columns]
+    X = matrix_of(design, cells, n_rows)[:, columns]
     gram = X.T @ X / n_rows + _RIDGE * np.eye(len(columns))
 
     of_levels = np.zeros_like(gram)
@@ -42,7 +42,7 @@ def first_guess(schema: Schema, columns: list[int], marginals: Marginals, rare_s
         if feature.levels is not None:
             lacking = np.maximum(rare_share - marginals.by_feature[feature.name].shares, _FOR_ANY_LEVEL * rare_share)
             slots = rng.permutation(n_rows) % feature.width
-            changes = _matrix(design, cells | {feature.name: slots}, n_rows)[:, columns] - X
+            changes = matrix_of(design, cells | {feature.name: slots}, n_rows)[:, columns] - X
             of_levels += feature.width * (changes.T * lacking[slots]) @ changes / n_rows
     constant = np.linalg.solve(gram, X.mean(axis=0))
 
@@ -53,5 +53,6 @@ def first_guess(schema: Schema, columns: list[int], marginals: Marginals, rare_s
     return Guess(gram, of_levels, constant, start * constant, variance)
 
 
-def _matrix(design: Design, cells: dict[str, np.ndarray], n_rows: int) -> np.ndarray:
+def matrix_of(design: Design, cells: dict[str, np.ndarray], n_rows: int) -> np.ndarray:
+    """Return the design of rows that are given by each feature's slots or numbers, with 1 for the intercept."""
     return np.column_stack([*(design.block_of(term, cells) for term in design.model_terms), np.ones(n_rows)])

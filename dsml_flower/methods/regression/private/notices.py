@@ -6,6 +6,7 @@ from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.table import Table
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed
+from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL
 from dsml_flower.tables.schema import Schema
 
 _MAX_NAMED = 8
@@ -17,8 +18,8 @@ def notes(table: Table, estimates: Estimates, largest_residual: float | None) ->
     if largest_residual is not None:
         rounded = float(f"{largest_residual:.2g}")
         yield Notice.general(
-            f"A residual larger than about {rounded:g} counted as that. Few patients seem to have "
-            "one, but the noise can hide a small group of them, whose pull on the estimates is then understated."
+            f"For a typical patient, a residual larger than about {rounded:g} counted as that. Few seem to have one, "
+            "but the noise can hide a small group of outliers, whose pull on the estimates is then understated."
         )
     if table.schema.fills_gaps:
         yield Notice.general(
@@ -38,11 +39,14 @@ def notes(table: Table, estimates: Estimates, largest_residual: float | None) ->
 
 
 def warnings(estimates: Estimates) -> Iterator[Notice]:
-    if estimates.not_estimable:
+    # Every category has these two slots if gaps are kept, and most are empty.
+    of_gaps = (f"={OTHER_LEVEL}", f"={MISSING_LEVEL}")
+    swamped = [name for name in estimates.not_estimable if not name.endswith(of_gaps)]
+    if swamped:
         yield Notice.general(
-            f"The noise swamps {listed(estimates.not_estimable, _MAX_NAMED)}, so no estimate is given. That is so for "
-            "a level with few patients or events, a column that others determine, and ⟦bounds⟧ far wider than the "
-            "values. Before you spend more, try fewer terms or levels with dsml-flower check."
+            f"The noise swamps {listed(swamped, _MAX_NAMED)}, so no estimate is given, and any others may not be "
+            "fully adjusted for it. The cause may be too few patients or events, a rare level, a column that others "
+            "determine, or ⟦bounds⟧ far wider than the values. Try fewer terms with dsml-flower check."
         )
 
 

@@ -66,6 +66,8 @@ def _model(report: Report, estimates: Estimates) -> Iterator[str]:
 
 
 def _fitted_by(report: Report, estimates: Estimates) -> str:
+    if report.privacy is not None:
+        return "a fixed number of noisy Newton steps (after Avella-Medina, Bradshaw and Loh)"
     settings = report.settings
     criterion = "Firth's penalised likelihood" if settings.get("firth") else family_named(estimates.family).fitted_by
     if _is_by_reml(report):
@@ -92,6 +94,8 @@ def _is_by_reml(report: Report) -> bool:
 def _design(report: Report, estimates: Estimates) -> Iterator[str]:
     kind_of_weights = "sampling weights" if estimates.sampling_weights else "frequencies"
     yield from study_sentences.offset_and_weights(report, kind_of_weights)
+    if report.privacy is not None and report.settings.get("group"):
+        yield "Each patient had the same weight, and their records were taken to be fully correlated."
     if report.settings.get("site-intercepts"):
         yield "Each site had its own intercept."
 
@@ -137,6 +141,9 @@ def _errors(report: Report, estimates: Estimates) -> Iterator[str]:
     if estimates.intervals == "none":
         yield f"We give the shrunken {measure(family.name)}s without intervals, since the same records chose the terms."
         return
+    if report.privacy is not None:
+        yield from _private_errors(report, estimates)
+        return
     if estimates.intervals == "profile":
         yield (
             f"We give {measure(family.name)}s with 95% profile penalised likelihood intervals, and penalised "
@@ -156,6 +163,19 @@ def _errors(report: Report, estimates: Estimates) -> Iterator[str]:
     )
     if report.settings.get("C"):
         yield "The intervals rest on the penalised information, and do not allow for the bias of shrinkage."
+
+
+def _private_errors(report: Report, estimates: Estimates) -> Iterator[str]:
+    """Yield the sentences on the weights and the intervals of a fit with differential privacy."""
+    yield "To bound each patient's influence, records with unusual predictors had less weight (Mallows)."
+    if family_named(estimates.family).outcome_is_number:
+        yield "The largest residuals were clipped."
+    yield (
+        "Standard errors were robust (sandwich), with the variance of the noise added, and we give "
+        f"{measure(estimates.family)}s with 95% Wald intervals."
+    )
+    if estimates.not_estimable:
+        yield f"We give no estimate of {counted(len(estimates.not_estimable), 'term')} that the noise swamped."
 
 
 def _tests(report: Report, estimates: Estimates) -> Iterator[str]:
@@ -236,12 +256,13 @@ def _validation(report: Report, estimates: Estimates) -> Iterator[str]:
 
 def _software(report: Report, estimates: Estimates) -> Iterator[str]:
     masked = ", masked so that only their totals were seen" if report.masked else ""
+    source = f"No record left a site: the model was fitted with dsml-flower {version('dsml-flower')} from"
+    if report.privacy is not None:
+        yield f"{source} noisy sums over each site's records{masked}."
+        return
     approximate = [phrase for section in report.sections for phrase in section.approximations(report)]
     approximate += validation_sentences.approximations(report)
     agreement = "which gives the estimates of a pooled analysis"
     if approximate:
         agreement += f", though only approximately for {joined(list(dict.fromkeys(approximate)))}"
-    yield (
-        f"No record left a site: the model was fitted with dsml-flower {version('dsml-flower')} from sums over each "
-        f"site's records{masked}, {agreement}."
-    )
+    yield f"{source} sums over each site's records{masked}, {agreement}."
