@@ -36,7 +36,7 @@ class Score(ABC):
     def reach_at_variance(self, variance: float) -> float: ...
 
     def bend_at_variance(self, variance: float) -> float:
-        """Return how fast the logarithm of the variance changes with the linear predictor, among rows of about this one."""
+        """Return how fast the log variance changes with the linear predictor, among rows of about this variance."""
         return float(self.is_curved)
 
     @abstractmethod

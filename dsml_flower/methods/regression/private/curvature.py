@@ -8,6 +8,7 @@ _MARGIN = 1.2  # standard deviations of an entry's noise, beyond the largest eig
 # The most that is believed of the squared distance of the eigenvalues' mean from 1, and of their variance.
 _MOST_OF_LEVEL = 0.1
 _MOST_OF_SPREAD = 0.3
+_MOST_CAUTION = 0.04  # For a standard error, an eigenvalue is lowered by its noise, but by no more than this part.
 _LEAST_EIGENVALUE = 1e-4  # The sites round their products, so nothing smaller is known even without noise.
 
 
@@ -79,7 +80,11 @@ class Curvature(NamedTuple):
 
     @property
     def cautious_inverse(self) -> np.ndarray:
-        """The inverse for standard errors. Noise pushes each eigenvalue away from the smaller ones, which is undone."""
+        """The inverse for standard errors, which is a little too large, as they are themselves noisy.
+
+        Noise also pushes each eigenvalue away from the smaller ones. That is undone, if it is the greater fault.
+        """
         edges = self.noise_sd * np.sqrt(2 * np.arange(1, len(self.axes) + 1))
-        lowered = (self.eigenvalues + np.sqrt(np.maximum(self.eigenvalues**2 - edges**2, 0))) / 2
-        return self.axes / lowered @ self.axes.T
+        unpushed = (self.eigenvalues + np.sqrt(np.maximum(self.eigenvalues**2 - edges**2, 0))) / 2
+        lowered = self.eigenvalues - np.minimum(self.noise_sd, _MOST_CAUTION * self.eigenvalues)
+        return self.axes / np.minimum(unpushed, lowered) @ self.axes.T
