@@ -3,6 +3,7 @@
 In messages, ⟦name⟧ marks a setting, which is later spelled as the user would give it.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,7 +16,6 @@ from dsml_flower.methods.regression.private.descent import Descent
 from dsml_flower.methods.regression.private.marginals import find_marginals
 from dsml_flower.methods.regression.private.solution import solution_of
 from dsml_flower.methods.regression.report.contents import Estimates
-from dsml_flower.methods.regression.report.ratios import with_units
 from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.solving import Solved, standardised_predictor
@@ -27,6 +27,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.tables.schema import Schema
 
 MAX_COEFFICIENTS = 300  # Each entry of each Hessian needs its own noise.
+_FEWEST_UNITS_IN_THE_BOUNDS = 6.5  # So an age of 20 to 90 is shown per 10, and a BMI of 10 to 70 per 1.
 
 
 class _Fitted(NamedTuple):
@@ -92,8 +93,18 @@ def _require_few_coefficients(n_coefficients: int) -> None:
 def _estimates(table: Table) -> Estimates:
     estimates = table.estimates(intercepts=None, crude={})._replace(deviance=None)
     if table.family.has_ratios:
-        estimates = with_units(estimates, table.schema.design)
+        estimates = _with_units(estimates, table.terms)
     return filled_gaps.without_errors(estimates) if table.schema.fills_gaps else estimates
+
+
+def _with_units(estimates: Estimates, terms: Terms) -> Estimates:
+    """Show a number's ratio for a power of ten that follows from its bounds, so that noise cannot change it."""
+    rows = []
+    for row, line in zip(estimates.coefficients, terms.lines, strict=True):
+        spans = [2 * number.scale for number in terms.schema.design.numbers_in(line.term)]
+        powers = [max(math.floor(math.log10(span / _FEWEST_UNITS_IN_THE_BOUNDS)), 0) for span in spans]
+        rows.append(row._replace(units=10 ** sum(powers)))
+    return estimates._replace(coefficients=rows)
 
 
 def _as_solved(solution: Solution, settings: FitSettings) -> Solved:

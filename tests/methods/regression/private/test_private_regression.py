@@ -109,6 +109,18 @@ def test_the_errors_allow_for_the_noise_and_no_more(family, widest):
     assert np.median(widths) < widest
 
 
+@pytest.mark.parametrize("epsilon", [30, 100])
+def test_a_larger_epsilon_does_not_make_the_errors_erratic(epsilon):
+    rows = patients("binomial")
+    assert figures(rehearsed(rows, "binomial", epsilon))[1] == pytest.approx(pooled(rows, "binomial")[1], rel=0.05)
+
+
+@pytest.mark.parametrize(("bounds", "units"), [((0, 120), 10), ((30, 90), 1), ((0, 1000), 100)])
+def test_the_units_of_a_ratio_follow_from_the_bounds(bounds, units):
+    sites = rehearsed(patients("binomial", 50), "binomial", age=bounds)
+    assert [line.units for line in private_estimates(sites).coefficients] == [1, units, 1, 1]
+
+
 def test_loose_bounds_cost_little():
     rows = patients("gaussian")
     errors = figures(rehearsed(rows, "gaussian"))[1]
