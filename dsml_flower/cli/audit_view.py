@@ -9,8 +9,10 @@ from dsml_flower.protocol.declarations import MASKABLE
 from dsml_flower.report.check_and_audit import audit_summary
 from dsml_flower.report.participation import Sent
 from dsml_flower.report.terminal import line
-from dsml_flower.site.approvals.plain_kinds import FOR_EVERY_FIGURE, in_plain_words
+from dsml_flower.site.approvals.plain_kinds import FOR_EVERY_FIGURE, in_plain_words, private_in_plain_words
 from dsml_flower.site.audit import Line
+
+_OF_A_PRIVATE_STUDY = "private."  # how the types of its opening and its delivery begin
 
 
 def summary_of(messages: Sequence[Line], *, each: bool, verbose: bool) -> Iterator[RenderableType]:
@@ -31,6 +33,8 @@ def _in_plain_words(message: Line) -> Line:
     if message.type == "study.Propose":  # the operator's answer, which tells nothing of the table
         return replace(message, about_each_site=("its operator's answers",) if message.about_each_site else ())
     learnt = in_plain_words(_kinds_in(message))
+    if message.type.startswith(_OF_A_PRIVATE_STUDY) or message.budget is not None:
+        learnt = private_in_plain_words(_kinds_in(message))
     return replace(message, only_as_totals=tuple(learnt.only_as_totals), about_each_site=tuple(learnt.about_each_site))
 
 

@@ -45,7 +45,7 @@ class Charge:
     replies: int  # so far
     ledger_rho: float  # of all the site's studies up to this one, some of which may be in an earlier log
     approval: str = ""  # in a consortium, the request whose yes paid for it
-    yes: str = ""  # when that yes was given, and the study's name in a plan
+    yes: str = ""  # when that yes was given, unless it was automatic
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,5 +54,5 @@ def _sentences(statement: Statement, table: str, price: Price | None) -> Iterato
     if price is None:
         yield from balances(statement.as_dict())
     else:
-        yield cost_in_words([price], table, statement.tables[table], statement.policy)
+        yield cost_in_words(price, table, statement.tables[table], statement.policy)
     yield from statement.cautions

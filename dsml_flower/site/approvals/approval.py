@@ -104,11 +104,6 @@ class Approval:
         """Whether it is one study that adds noise."""
         return "epsilon" in self.scope.rows
 
-    @property
-    def mark_of_yes(self) -> str:
-        """What tells the latest yes to this study from any other. Each pays for one private run."""
-        return f"{self.latest.time} {self.name}".strip()
-
     def yes_to_near(self, cohorts: Sequence[str]) -> str:
         """Return the audit log's sentence on a yes to a near study. `cohorts` name the earlier studies."""
         earlier = " and ".join(f"cohort {cohort}" for cohort in cohorts) or "an earlier study at another site"

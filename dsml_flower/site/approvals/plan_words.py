@@ -171,7 +171,6 @@ def _nearness(analyses: Sequence[Approval], assessments: Assessments) -> str:
 
 def _learnt_alone(analyses: Sequence[Approval], assessments: Assessments) -> str:
     """Say once what all the analyses together tell of this site. Each one's line has its own results."""
-    analyses = [analysis for analysis in analyses if not analysis.is_private] or analyses  # An exact one tells more.
     scopes = [analysis.scope for analysis in analyses]
     scope = replace(
         min(scopes, key=lambda scope: len(scope.fellows)),
@@ -252,7 +251,5 @@ def _left_open(plan: Approval) -> Iterator[str]:
             "Which fit a tested model comes from is the coordinator's word: your site holds it only to the outcome, "
             "formula and columns above."
         )
-    if any(analysis.is_private for analysis in analyses) and not plan.automatic:
-        yield "It pays for one run of each analysis that adds noise. Repeats from stored replies cost nothing."
     if plan.is_near:
         yield AFTER_A_NEAR_STUDY

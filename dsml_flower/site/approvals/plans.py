@@ -52,6 +52,8 @@ def _analyses_in(request: Propose, call: Call, approvals: Approvals) -> list[App
     purposes = {proposed.header.proposal.purpose for proposed in request.analyses}
     if len(names) < len(request.analyses) or purposes != {call.header.proposal.purpose}:
         raise RunError("it takes a plan only if its analyses have different names and one purpose.")
+    if any(proposed.header.options.epsilon is not None for proposed in request.analyses):
+        raise RunError("it takes a private study only as a request of its own, which shows the cost.")
     workspace.release(call.run, call.site.name)  # Each analysis reads the table its own way, and none need be kept.
     modelled = {column_key(name) for proposed in request.analyses for name in _in_a_model(proposed.header.options)}
     analyses = []

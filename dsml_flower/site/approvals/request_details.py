@@ -81,6 +81,9 @@ def _items(items: Sequence[str]) -> str:
 def _limits(request: Approval) -> Iterator[str]:
     """Yield the most that a study may disclose under this approval."""
     scope = request.scope
+    if request.is_private:
+        yield "what is listed above, with noise on every figure"
+        return
     if scope.masked:
         yield f"as totals: {'; '.join(words for kind, words in _KINDS.items() if kind in scope.masked)}"
     alone = [words for kind, words in _KINDS.items() if kind in scope.in_the_clear]

@@ -192,11 +192,11 @@ class Account:
         return None
 
     def _yes(self) -> tuple[str, str]:
-        """Return the approval that the run is under, and what tells its yes from any other that a person has given."""
+        """Return the approval that the run is under, and when a person last said yes to it."""
         if not self.call.site.needs_approval:
             return "", ""
         approval = grant_for(self.call).approval
-        return approval.id, "" if approval.automatic else approval.mark_of_yes
+        return approval.id, "" if approval.automatic else approval.latest.time
 
     def _new_nonce(self, terms: Terms) -> str:
         return self.key.nonce(f"private study {self.call.run} {terms.settings}")[:_DIGITS]

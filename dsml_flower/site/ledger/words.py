@@ -9,9 +9,9 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.privacy.accounting import rho_for
 from dsml_flower.site.ledger.records import Entry, rho_of
 from dsml_flower.site.ledger.statement import Statement
-from dsml_flower.support.text import counted, quoted
+from dsml_flower.support.text import quoted
 
-EXACT_REQUEST = "adds NO NOISE, so your privacy budget does not cover it, or bound what it shows."
+EXACT_REQUEST = "It adds NO NOISE, so your privacy budget does not cover it, or bound what it shows."
 _MOST_RIGHT_GUESSES = 99  # of 100. Beyond that, the guarantee says next to nothing.
 
 
@@ -41,16 +41,12 @@ def balances(budget: Mapping[str, Any]) -> Iterator[str]:
         yield spent if left is None else f"{spent} {_what_is_left(left)}"
 
 
-def cost_in_words(prices: Sequence[Price], table: str, entries: Sequence[Entry], policy: Policy) -> str:
-    """Say what these studies would add to a table's spending, what would remain, and what that means for a patient."""
+def cost_in_words(price: Price, table: str, entries: Sequence[Entry], policy: Policy) -> str:
+    """Say what a study would add to a table's spending, what would remain, and what that means for a patient."""
     before = rho_of(entries)
-    rho = math.fsum(price.rho for price in prices)
+    rho = price.rho
     after = epsilon_spent(before + rho, policy)
-    if len(prices) == 1:
-        sentences = [f"Epsilon {prices[0].epsilon:g} at delta {prices[0].delta:g}."]
-    else:
-        together = f"epsilon {epsilon_spent(rho, policy):g} at delta {policy.max_delta:g}"
-        sentences = [f"{len(prices)} analyses add noise, for {together} together."]
+    sentences = [f"Epsilon {price.epsilon:g} at delta {price.delta:g}."]
     change = f"Table {quoted(table)} would go from {epsilon_spent(before, policy):g} to {after:g}"
     if not policy.has_budget:
         sentences.append(f"{change}, and has NO LIMIT (max-epsilon).")
@@ -84,8 +80,8 @@ def meaning_of(epsilon: float, delta: float) -> str:
     if n_right > _MOST_RIGHT_GUESSES:
         return "At that level, the noise promises next to nothing about who is in the table."
     return (
-        "From all its private studies, a guess at even odds whether someone is in it could then be right at most "
-        f"{counted(n_right, 'time')} in 100. Chance is 50."
+        "With all its private studies in hand, a guess whether someone is in the table could then be right at most "
+        f"{n_right} times in 100, where a coin is right 50."
     )
 
 

@@ -15,8 +15,8 @@ PRIVATE = (*FORMULA, *FLAGS)
 
 @pytest.fixture
 def rehearse(tmp_path):
-    """Return a function that runs a command on four simulated sites, under a policy."""
-    files = as_files(wards(), tmp_path)
+    """Return a function that runs a command on three simulated sites, under a policy."""
+    files = as_files(wards((900, 431, 3)), tmp_path)
 
     def run(policy, name, *flags):
         (tmp_path / "policy.toml").write_text(f"format-version = 1\n[policy]\nmin-sites-in-total = 3\n{policy}\n")
@@ -38,11 +38,11 @@ def test_a_rehearsal_keeps_each_sites_budget(rehearse, tmp_path):
     assert rehearse(policy, "fit", *PRIVATE).status == 0
     assert coefficients_in(tmp_path) == first
     for name in ("fit", "check"):
-        shown = rehearse(policy, name, *PRIVATE, "--bounds", "age=0:100")
+        shown = rehearse(policy, name, "--formula", "died ~ age * ward", *FLAGS)
         assert (
             shown.status and "max-epsilon = 1.2" in shown.out + shown.err and "--epsilon 0.6" in shown.out + shown.err
         )
-    for site in ("bern", "pisa"):
+    for site in ("bern", "oslo"):
         assert "epsilon 1 at delta 1e-06, in 1 private study" in done("audit", tmp_path / "logs" / site)
 
 
