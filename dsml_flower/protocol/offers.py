@@ -14,7 +14,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from dsml_flower.protocol.roster import SitesFailed
-from dsml_flower.protocol.wire import ErrorCode
+from dsml_flower.support.errors import RunError
 from dsml_flower.support.text import printable
 
 MAX_STORED_NAMED = 10
@@ -41,7 +41,9 @@ class Offer:
 
     nonce: Nonce  # for a new study
     stored: Annotated[tuple[StoredStudy, ...], Field(max_length=MAX_STORED_NAMED)] = ()  # the latest comes first
-    refusal: Annotated[str, Field(max_length=1000)] = ""  # why its budget does not allow a new study
+    refusal: Annotated[str, Field(max_length=1000)] = (
+        ""  # why it can only repeat a stored study, and not pay for a new one
+    )
 
 
 class Choice(NamedTuple):
@@ -65,5 +67,6 @@ def choose_nonces(keys: Mapping[str, str], offers: Mapping[str, Offer]) -> Choic
 
     refusals = {name: printable(offer.refusal) for name, offer in offers.items() if offer.refusal}
     if refusals:
-        raise SitesFailed(refusals, codes=(ErrorCode.REFUSED,))
+        # It is no `SitesFailed`, since these sites have answered, and are yet to be told that the study has stopped.
+        raise RunError(SitesFailed(refusals).text)
     return Choice({name: offer.nonce for name, offer in offers.items()}, is_repeat=False)

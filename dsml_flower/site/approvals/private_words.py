@@ -1,7 +1,21 @@
 """The parts of a request's summary that differ for a private study."""
 
+from collections.abc import Sequence
+
 from dsml_flower.site.approvals.scope import Scope
-from dsml_flower.support.text import counted
+from dsml_flower.support.text import counted, printable
+
+_MAX_DOUBTS = 3
+
+
+def doubts_in_words(warnings: Sequence[str]) -> dict[str, str]:
+    """Return the heading on values that the study would misread. Only the operator can know of those."""
+    if not warnings:
+        return {}
+    lines = [f"- {printable(warning)}" for warning in warnings[:_MAX_DOUBTS]]
+    if len(warnings) > _MAX_DOUBTS:
+        lines.append(f"The details have {len(warnings) - _MAX_DOUBTS} more.")
+    return {"Your values": "\n".join([*lines, "The analyst is told none of this."])}
 
 
 def learnt_despite_noise(scope: Scope) -> str:

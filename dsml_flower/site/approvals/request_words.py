@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dsml_flower.families import family_named, family_names
 from dsml_flower.site.approvals.approval import Approval
 from dsml_flower.site.approvals.earlier_studies import NearStudy
-from dsml_flower.site.approvals.private_words import learnt_despite_noise
+from dsml_flower.site.approvals.private_words import doubts_in_words, learnt_despite_noise
 from dsml_flower.site.approvals.reply_names import without_our_module
 from dsml_flower.site.approvals.request_phrases import (
     AFTER_A_NEAR_STUDY,
@@ -69,7 +69,7 @@ def in_brief(request: Approval, assessment: Assessment, others: Sequence[Approva
         patients = f"It uses {counted(assessment.patients, 'patient')} of yours."
     return {
         "Your patients": patients,
-        **({} if request.is_private else nearness_in_words(request, assessment)),
+        **(doubts_in_words(assessment.warnings) if request.is_private else nearness_in_words(request, assessment)),
         "Your site alone": learnt_alone(request, assessment),
         "Reasons for a no": "\n".join(objections(request, assessment))
         or "None. On your patients, your rules allow it.",

@@ -102,6 +102,8 @@ class Account:
         alike = [study for study in kept if (study.settings, study.export) == (terms.settings, self.export)]
         stored = tuple(StoredStudy(study.roster, study.nonce) for study in alike[:MAX_STORED_NAMED])
         refusal = self._refusal_of_a_new_study(terms, entries)
+        if refusal is not None and not stored:
+            raise refusal
         return Offer(self._new_nonce(terms), stored, "" if refusal is None else refusal.text)
 
     def draw(

@@ -12,12 +12,11 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.privacy.accounting import rho_for
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.protocol.messages import Header
-from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.site import workspace
 from dsml_flower.site.ledger import account
 from dsml_flower.site.site import Call, Site
 from dsml_flower.site.site_file import read_policy
-from dsml_flower.support.errors import InputError
+from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.tables.options import ColumnOptions
 
 RHO = rho_for(1.0, DELTA)
@@ -52,10 +51,10 @@ def test_studies_add_up_in_rho_until_the_cap(bern):
         spend(bern, settings)
     # dp-accounting's Renyi accountant gives 1.80641 for three of these, and 2.11 for four. What is shown is rounded up.
     assert spending(bern)["epsilon_spent"] == 1.81
-    with pytest.raises(SitesFailed, match=r"max-epsilon = 2.*epsilon 2.12 .*most that is left"):
+    with pytest.raises(Refusal, match=r"max-epsilon = 2.*epsilon 2.12 .*most that is left"):
         opened([bern], "d")
     left = spending(bern)["largest_epsilon_left"]
-    with pytest.raises(SitesFailed):
+    with pytest.raises(Refusal):
         opened([bern], "d", left + 0.001)
     spend(bern, "d", left)
     assert spending(bern)["epsilon_spent"] == 2
@@ -109,6 +108,14 @@ def test_after_a_change_at_one_site_every_site_draws_anew(tmp_path, change):
     again = opened(sites)
     assert not again.is_repeat and again.ask(bern) != reply
     assert spending(bern)["rho"] == 2 * RHO
+
+
+def test_nothing_is_spent_if_a_site_could_only_repeat(tmp_path):
+    bern, oslo = write_site(tmp_path / "bern", "max-epsilon = 1"), write_site(tmp_path / "oslo")
+    spend(bern)
+    with pytest.raises(RunError, match=r"At site 'bern'.*Nothing is left"):
+        opened([bern, oslo])
+    assert spending(oslo)["studies"] == []
 
 
 def test_no_stored_share_stands_beside_a_new_one(tmp_path):
