@@ -76,7 +76,7 @@ def state_of(messages: Sequence[Any]) -> str:
     outcomes = {message.outcome for message in messages}
     in_consortium = any(message.approval for message in messages)
     # A consortium closes a study to share its report. Elsewhere, earlier releases closed only a study that failed.
-    if "study.Deliver" in answered or (in_consortium and "study.Close" in answered):
+    if answered & {"study.Deliver", "private.Deliver"} or (in_consortium and "study.Close" in answered):
         return "finished"
     if "refused" in outcomes:
         return "refused"

@@ -43,7 +43,9 @@ def test_a_rehearsal_keeps_each_sites_budget(rehearse, tmp_path):
             shown.status and "max-epsilon = 1.2" in shown.out + shown.err and "--epsilon 0.6" in shown.out + shown.err
         )
     for site in ("bern", "oslo"):
-        assert "epsilon 1 at delta 1e-06, in 1 private study" in done("audit", tmp_path / "logs" / site)
+        shown = done("audit", tmp_path / "logs" / site)
+        assert "epsilon 1 at delta 1e-06, in 1 private study" in shown and "unfinished" not in shown
+        assert "sums that fit a model, with noise" in shown and "rough size" not in shown
 
 
 @pytest.mark.parametrize("study", [("fit", *FORMULA), ("describe",)])
