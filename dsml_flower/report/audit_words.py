@@ -67,7 +67,8 @@ def _topics(messages: Sequence[Any]) -> list[str]:
     Several replies that travelled together have one line, whose type joins theirs with +.
     """
     kinds = (kind for message in messages for kind in message.type.split("+"))
-    return list(dict.fromkeys(kind.partition(".")[0] for kind in kinds if not kind.startswith(("study.", "totals."))))
+    of_any_study = ("study.", "totals.", "private.")
+    return list(dict.fromkeys(kind.partition(".")[0] for kind in kinds if not kind.startswith(of_any_study)))
 
 
 def state_of(messages: Sequence[Any]) -> str:
@@ -97,7 +98,7 @@ def _makes_no_model(messages: Sequence[Any]) -> bool:
     """Return whether the run only described the patients or scored a saved model."""
     topics = set(_topics(messages))
     scored = any("study.Evaluate" in message.type or "totals.SumScores" in message.type for message in messages)
-    return topics <= {"describe", "scores"} and (bool(topics) or scored)
+    return topics <= {"describe", "private_table", "scores"} and (bool(topics) or scored)
 
 
 def ending(messages: Sequence[Any]) -> str:
