@@ -108,6 +108,15 @@ def test_many_copies_of_a_column_do_not_make_the_steps_overshoot():
     assert np.std(scores - truth) < 0.35
 
 
+def test_cells_that_hold_only_noise_get_no_large_value():
+    rows, _ = patients("two classes", 3000)
+    empty = [f"empty{index}" for index in range(6)]
+    rows[empty] = np.nan
+    settings = OUTCOMES["two classes"] | {"bounds": BOUNDS | dict.fromkeys(empty, (0, 1))}
+    _, fit, _ = rehearsal(rows, 3, **settings)
+    assert np.abs(np.concatenate(fit.predictor.grid.by_term(fit.predictor.values)[-len(empty) :])).max() < 0.7
+
+
 class RecordedSites(RehearsedSites):
     def __init__(self, *arguments):
         super().__init__(*arguments)

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.methods.additive.fitting.priors import column_prior
+from dsml_flower.methods.additive.fitting.priors import Prior, column_prior
 from dsml_flower.methods.additive.fitting.smoothness import Smoothness
 from dsml_flower.methods.additive.private import budget
 from dsml_flower.methods.additive.private.bands import Allocation, allocate, bands_of
-from dsml_flower.methods.additive.private.cells import Census
+from dsml_flower.methods.additive.private.cells import Census, Column
 from dsml_flower.methods.additive.private.curvature import Hessian, correlations_from, directions_of, spread_over_cells
 from dsml_flower.methods.additive.private.messages import WIDE, NoisyBandSums, SumBands
 from dsml_flower.methods.additive.private.pooling import BandSums, Gradient, Point, mean_score, most_probable
@@ -17,6 +17,7 @@ from dsml_flower.protocol.private_sites import PrivateSites
 
 _FIRST_AMPLITUDE = 0.3  # of a curve of which nothing is known yet
 _MAX_SD_TIMES_NOISE = 0.5  # of a prior
+_MAX_VARIANCE_OF_A_CELL = 10.0  # in a component of a prior, as a multiple of the average patient's
 _MIN_AMPLITUDE = 0.03
 _MAX_STEP = 1.0  # the standard deviation of the change in the scores
 _MAX_STEP_OF_A_CELL = 1.5
@@ -54,6 +55,13 @@ def fit_curves(sites: PrivateSites, census: Census) -> Curves:
     return fit.curves()
 
 
+def _prior_of(column: Column) -> Prior:
+    """An exact fit's prior allows a rare cell a huge value. Here such a cell may hold nothing but noise."""
+    prior = column_prior(*column)
+    largest = prior.components.max(axis=(1, 2), keepdims=True)
+    return prior._replace(components=prior.components * np.minimum(_MAX_VARIANCE_OF_A_CELL / largest, 1))
+
+
 class _Fit:
     """The model so far, and what has been measured. Scores are in the start's unit, and gradients likewise."""
 
@@ -69,7 +77,7 @@ class _Fit:
         self.gradients: list[Gradient] = []
         self.smoothness = Smoothness()
         for column in census.columns:
-            self.smoothness.add(column_prior(*column))
+            self.smoothness.add(_prior_of(column))
         self.smoothness.variances = [_FIRST_VARIANCES * variances for variances in self.smoothness.variances]
 
         total = census.n_patients * self.start.curvature

@@ -19,7 +19,7 @@ _MAX_NOISE = 0.25  # in `Curves.noise`. Beyond it, only the strongest effects ca
 
 def fit_privately(sites: PrivateSites) -> Fit:
     if not sites.schema.design.predictors:
-        raise InputError("An additive model needs a column. Name one in ⟦formula⟧.")
+        raise InputError("An additive model needs a column beside the outcome. Check ⟦drop⟧.")
     census = take_census(sites)
     curves = fit_curves(sites, census)
     predictor = AdditivePredictor(census.grid, curves.values, curves.intercepts)
