@@ -14,6 +14,7 @@ from dsml_flower.tables.feature import Feature
 _MAX_VALUE_CELLS = 48  # of even size. A skewed column can have a few more.
 _MIN_CELL_IN_SDS = 2.0  # of the noise in a count
 _MIN_LEVEL_IN_SDS = 1.5
+_LEFTOVER_IN_SDS = 5.0  # The noise in many empty cells can add up to about so much.
 _MIN_CELL = 5  # patients, however little noise there is
 _CROWDED = 0.5  # A cell with this share of the patients does not count when the others are sized.
 
@@ -159,12 +160,14 @@ def _of_a_number(name: str, histogram: Histogram, n_patients: float, high: float
     halfway = np.cumsum(patients) - patients / 2
     centres = middles[np.minimum(np.searchsorted(np.cumsum(counts), halfway), len(counts) - 1)]
 
-    if n_gaps >= max(_MIN_CELL_IN_SDS * histogram.noise_sd, _MIN_CELL):
+    has_values = patients.sum() >= _LEFTOVER_IN_SDS * histogram.noise_sd
+    if has_values and n_gaps >= max(_MIN_CELL_IN_SDS * histogram.noise_sd, _MIN_CELL):
         gap_cell = len(patients)
         patients = np.append(patients, n_gaps)
         centres = np.append(centres, np.nan)
     else:
         gap_cell = int(np.searchsorted(np.cumsum(patients), patients.sum() / 2))
+        patients[gap_cell] += n_gaps
     cuts = Cuts(name, histogram.edges[np.diff(runs) > 0], np.empty(0, int), gap_cell)
     return Column(cuts, np.maximum(patients, 1), centres)
 
@@ -177,6 +180,8 @@ def _of_a_category(feature: Feature, noisy_counts: np.ndarray, noise_sd: float, 
     cell_of_slot = np.full(len(counts), len(named))
     cell_of_slot[named] = np.arange(len(named))
     patients = np.maximum(np.bincount(cell_of_slot, counts), 1)
+    if len(patients) > len(named) and patients[-1] < _MIN_CELL_IN_SDS * noise_sd:
+        patients[-1] = 1  # It may well be empty. Without curvature, its value stays near the average.
     gap_cell = cell_of_slot[-1] if feature.missing_level else patients.argmax()
     return Column(
         Cuts(feature.name, np.empty(0), cell_of_slot, int(gap_cell)), patients, np.full(len(patients), np.nan)

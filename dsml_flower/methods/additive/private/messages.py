@@ -14,7 +14,7 @@ Positive = Annotated[FiniteFloat, Field(gt=0)]
 WIDE = 3.0  # times the radius: the residuals are clipped there for their sizes, and for the last intercept
 
 
-class NoisyCounts(NoisySums):
+class NoisyHistograms(NoisySums):
     patients: Annotated[np.ndarray, Discloses("counts", "a noisy number of patients"), Sensitivity(1.0)]
     columns: Annotated[
         np.ndarray, Discloses("counts", "noisy numbers of patients in the cells of each column"), Sensitivity(1.0)
@@ -22,7 +22,7 @@ class NoisyCounts(NoisySums):
     outcome: Annotated[np.ndarray, Discloses("counts", "noisy numbers of patients by their outcome"), Sensitivity(1.0)]
 
 
-class CountNoisily(NoisyRequest[NoisyCounts], name="private_curves.CountNoisily"):
+class CountNoisily(NoisyRequest[NoisyHistograms], name="private_curves.CountNoisily"):
     doing = "counting patients by cell, with noise"
 
     step: NonNegativeInt
@@ -86,4 +86,4 @@ class SumBands(NoisyRequest[NoisyBandSums], name="private_curves.SumBands"):
         return {"gradient": by_band, "curvature": by_band, "overlap": (n_terms, n_terms), "sizes": (2,), "excess": (1,)}
 
 
-REPLIES = (NoisyCounts, NoisyBandSums)
+REPLIES = (NoisyHistograms, NoisyBandSums)
