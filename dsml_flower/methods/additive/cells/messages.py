@@ -49,7 +49,7 @@ class CountValues(SumsRequest[ValueCounts], name="cells.CountValues"):
         return {"patients": (sum(self.lengths(schema)),), "between_edges": (len(self.columns),)}
 
 
-class CellCounts(Sums, name="cells.CellCounts"):
+class CheckedCells(Sums, name="cells.CellCounts"):
     patients: Annotated[np.ndarray, Discloses("counts", "the patients in each cell, by fold")]
     differing: Annotated[
         np.ndarray, Discloses("counts", "whether two columns' levels or ranges differ by only a few patients")
@@ -57,7 +57,7 @@ class CellCounts(Sums, name="cells.CellCounts"):
     bound_sites: Annotated[np.ndarray, _SITES_BOUND]
 
 
-class CheckCells(SumsRequest[CellCounts], name="cells.CheckCells"):
+class CheckCells(SumsRequest[CheckedCells], name="cells.CheckCells"):
     """Asks how the columns' cells lie to the parts of the split, and to each other."""
 
     doing = "checking the cells"
@@ -91,4 +91,4 @@ class CountCrossings(SumsRequest[CrossingCounts], name="cells.CountCrossings"):
         return {"patients": (int(n_bands.prod(axis=1).sum()), self.n_sets), "bound_sites": (1,)}
 
 
-REPLIES = (ValueCounts, CellCounts, CrossingCounts)
+REPLIES = (ValueCounts, CheckedCells, CrossingCounts)

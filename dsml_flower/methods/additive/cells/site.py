@@ -6,8 +6,8 @@ from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.methods.additive.cells import codes, counting
 from dsml_flower.methods.additive.cells.folds import held_back_folds
 from dsml_flower.methods.additive.cells.messages import (
-    CellCounts,
     CheckCells,
+    CheckedCells,
     CountCrossings,
     CountValues,
     CrossingCounts,
@@ -80,7 +80,7 @@ def _told(counts: np.ndarray, rows: Rows) -> np.ndarray:
 
 
 @handles(CheckCells)
-def check_cells(request: CheckCells, rows: Rows) -> CellCounts:
+def check_cells(request: CheckCells, rows: Rows) -> CheckedCells:
     """Count each cell's patients by part, and those in whom two sets differ."""
     grid = _grid_of(request.arrays, rows)
     _require_comparisons(request, grid)
@@ -94,7 +94,7 @@ def check_cells(request: CheckCells, rows: Rows) -> CellCounts:
         patients = _by_fold(patients, rows)
     shares = counting.shares_of(rows)
     differing = counting.count_differing(row_codes, shares, request.sets, request.compared, request.enough)
-    return CellCounts(
+    return CheckedCells(
         rows=len(rows.y),
         patients=_told(patients, rows),
         differing=_told(differing, rows),
