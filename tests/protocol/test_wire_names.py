@@ -1,10 +1,12 @@
 """The names of messages stand in sites' audit logs. A name may be added here, and never changed."""
 
 import pkgutil
+from collections import Counter
 from importlib import import_module
 
 import dsml_flower
-from dsml_flower.protocol.messages import Body
+from dsml_flower.protocol.messages import Body, Reply
+from dsml_flower.site.approvals.reply_names import name_of
 
 NAMES = """
 study.Description study.Describe study.Evaluation study.Evaluate study.Delivered study.Tried study.Deliver
@@ -42,6 +44,7 @@ propensity.CountScoreLines propensity.CountGroups propensity.SpreadScores propen
 stacking.StackGradients stacking.StackMeans stacking.StackRisks stacking.StackResiduals stacking.StackSharedRisks
 cell_sums.CountShares cell_sums.SumCells
 cells.CellCounts cells.CheckCells cells.CountCrossings cells.CountValues cells.CrossingCounts cells.ValueCounts
+private_curves.CountNoisily private_curves.SumBands
 census.CountPatients census.Headcount
 turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest
 private.Open private.Opening private.Deliver private.ModelKept
@@ -61,3 +64,11 @@ def test_no_message_changes_its_name():
         kind for kind in set(below(Body)) if kind.__module__.startswith("dsml_flower.") and "wire_name" in vars(kind)
     ]
     assert sorted(kind.wire_name for kind in ours) == sorted(NAMES.split())
+
+
+def test_no_two_replies_are_approved_under_one_name():
+    for module in pkgutil.walk_packages(dsml_flower.__path__, "dsml_flower."):
+        if "messages" in module.name:
+            import_module(module.name)
+    names = Counter(name_of(kind) for kind in set(below(Reply)) if kind.__module__.startswith("dsml_flower."))
+    assert [name for name, n_kinds in names.items() if n_kinds > 1] == []
