@@ -29,7 +29,9 @@ _HARMLESS_PRODUCTS_NOISE = 0.03  # in an entry
 _LEVERAGE_OVER_MEAN = 1.4
 _SQUARED_INFLUENCE_OVER_MEAN = 0.8
 _RARE = 0.3  # A level is rare with less than this share of the patients, over the number of terms.
+_LEVERAGE_FOR_A_TERM = 4  # Where there is room for more than this, a level must be rarer still.
 
+_USUAL_RESIDUAL_BOUND = 3  # in SDs, where residuals are clipped at all
 _FIRST_RADIUS = 2.0  # SDs of the outcome
 _TOO_MANY_BEYOND = 2.8  # SDs of their noise
 _LONGEST_STEP = 1.0  # by how much it changes the logarithm of a typical row's variance
@@ -66,7 +68,7 @@ class Descent:
         hessian_noise = sites.noise_sd(usual_share) * math.sqrt(2 * len(columns)) / self.n_patients
         harmless_leverage = _HARMLESS_HESSIAN_NOISE / hessian_noise
         n_terms = len(sites.schema.design.model_terms) + 1
-        self.rare_share = _RARE / _widened(n_terms, harmless_leverage / 4)
+        self.rare_share = _RARE / _widened(n_terms, harmless_leverage / _LEVERAGE_FOR_A_TERM)
         self.guess = first_guess(sites.schema, columns, marginals, self.rare_share)
         gram = self.guess.gram + self.guess.of_levels
         self.mean_leverage = float(np.trace(np.linalg.solve(gram, self.guess.gram)))
@@ -148,8 +150,7 @@ class Descent:
     def _max_influence(self) -> float:
         reach = self.score.reach_at_variance(self.variance)
         of_a_typical_row = reach * math.sqrt(_SQUARED_INFLUENCE_OVER_MEAN * self.mean_leverage / self.variance)
-        # Where residuals are to be clipped too, the radius will be several times as large.
-        harmless = self._harmless_radius() / (1 if self.score.reach_is_certain else 3)
+        harmless = self._harmless_radius() / (1 if self.score.reach_is_certain else _USUAL_RESIDUAL_BOUND)
         return _widened(of_a_typical_row, harmless)
 
     def _measure(self, shares: Shares) -> Measured:
