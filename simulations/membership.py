@@ -1,6 +1,7 @@
 """How many members a coordinator can confirm from the sums that it receives: one site's, or a total over sites.
 
     python simulations/membership.py
+    python simulations/membership.py --only private
 
 The rows are made up: correlated measurements, a third of them skewed, and two classes that overlap. Real studies run
 on them, and each trip is recorded. A masked total equals the plain sum. One site's sums come from the study of four.
@@ -15,6 +16,15 @@ A figure is the share of members who score above all but 1% of the others; guess
 with the truth in hand. The tests are not the best possible, and they use only the gradient trips: no losses, cluster
 means, moments or `newton.FitLocally`. So a low figure is no guarantee. A + marks one where least squares was cut
 short; `--effort 10` allows it ten times the steps.
+
+The private studies run on the same population, in memory, with the sites' own clipping. Their noise is what is left if
+one site helps the coordinator, and is drawn by NumPy. The tests use every noisy total.
+
+- One record: a score test, as above.
+- All others known: the likelihood ratio, for a coordinator who holds every other member's record. No test is stronger.
+- An extreme patient: the same, for a patient at a bound in every column, with the outcome that is least likely.
+
+The first two figures are of 1,200 members, so chance moves them by about a point. The last is from 60,000 draws.
 """
 
 import argparse
@@ -26,6 +36,7 @@ from unittest.mock import patch
 
 import numpy as np
 from output import markdown, positive
+from private_membership import private_studies
 from scipy.optimize import Bounds, minimize
 from scipy.special import expit
 
@@ -222,13 +233,7 @@ def confirmed(lists: list[Scores]) -> tuple[str, str]:
     return f"{alone:.0%}", f"{listed:.0%}" + "+" * any(one.cut_short for one in lists)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--columns", type=positive, default=20)
-    parser.add_argument("--effort", type=positive, default=1, help="multiplies the steps of least squares")
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    logging.disable(logging.WARNING)  # the studies' advice is beside the point here
+def exact_studies(arguments: argparse.Namespace) -> str:
     lines = []
     # Without a penalty, the columns can separate the classes of the smallest study.
     for name, method in (("landmark-svm", LandmarkSVM()), ("newton", NewtonLogistic(C=1))):
@@ -244,7 +249,22 @@ def main() -> None:
     sums = ("one site", "total of 4", "total of 16")
     header = ["method", "rows a site", *(f"{test}: {one}" for test in ("one record", "full list") for one in sums)]
     title = f"Members confirmed with at most {FALSE_POSITIVES:.0%} false positives, on {arguments.columns} columns"
-    print(markdown(title, header, lines))
+    return markdown(title, header, lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--columns", type=positive, default=20)
+    parser.add_argument("--effort", type=positive, default=1, help="multiplies the steps of least squares")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", choices=("exact", "private"), help="run only these studies")
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)  # the studies' advice is beside the point here
+    if arguments.only != "private":
+        print(exact_studies(arguments))
+    if arguments.only != "exact":
+        with single_threaded_blas():
+            print(private_studies(population, arguments.columns, FALSE_POSITIVES, arguments.seed))
 
 
 if __name__ == "__main__":

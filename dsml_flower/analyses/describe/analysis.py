@@ -6,7 +6,6 @@ from typing import Self
 
 from dsml_flower.analyses.describe.curves.messages import Episodes, LogRankSums, MeetingCounts, TimeCounts
 from dsml_flower.analyses.describe.messages import CellCounts, Inputs, Moments, Outliers, PartlyMeasured
-from dsml_flower.analyses.describe.private.describing import describe_privately
 from dsml_flower.analyses.describe.private.messages import NoisyBins, NoisyCounts, NoisyMoments
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.describe.results import Characteristics
@@ -105,6 +104,8 @@ class Describing(Analysis):
         return Outcomes(findings, warnings.notices)
 
     def run_privately(self, sites: PrivateSites) -> Outcomes:
+        from dsml_flower.analyses.describe.private.describing import describe_privately  # SciPy is slow to import.
+
         return Outcomes(describe_privately(sites), [])
 
     def followed(self, report: Report, session: Session) -> Followed:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dsml_flower.engines.local.check_private import Planned
 from dsml_flower.engines.local.rehearsal import Verdict
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.setting_names import spelled
@@ -54,6 +55,7 @@ class CheckFindings:
     warnings: list[Notice] = field(default_factory=list)
     lacking: list[str] = field(default_factory=list)  # The columns that are left to the absent sites.
     answers_nothing: bool = False  # Some site does not know which column names the patient.
+    planned: Planned | None = None  # A private study that lacks nothing, whose intervals can be forecast.
 
     # What a rehearsal under the sites' policies found.
     verdict: Verdict | None = None
