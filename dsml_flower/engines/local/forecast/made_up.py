@@ -23,6 +23,7 @@ EVENT_SHARE = 0.25
 _COUNT_WITHIN_BOUNDS = 0.1  # A count's mean is so far from its lower bound towards its upper.
 _LARGEST_MEAN_COUNT = 1e15  # that NumPy can draw from
 _N_ROWS = 10_000
+_SILENCING = 1e8  # So many times the budget leaves a ten-thousandth of the noise.
 _A_CONTROL = "(a control)"
 
 
@@ -74,6 +75,10 @@ class MadeUpSites(PrivateSites):
         self._patients_of_a_row = n_patients / max(table.n_rows, 1)
         self._rehearsed = RehearsedSites(table, schema, epsilon, self.delta, n_sites, random)
         self._rehearsed.rho *= self._patients_of_a_row**2  # Its noise is scaled up with its totals.
+
+    def without_noise(self) -> "MadeUpSites":
+        self._rehearsed.rho *= _SILENCING
+        return self
 
     def _noisy_units(self, requests: Sequence[NoisyRequest[Any]]) -> list[Arrays]:
         totals = self._rehearsed._noisy_units(requests)

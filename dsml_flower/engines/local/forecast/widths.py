@@ -51,21 +51,20 @@ def rehearsal_of(analysis: Analysis) -> Rehearse | None:
 
 
 def forecast(rehearse: Rehearse, schema: Schema, n_patients: int, n_sites: int) -> list[Width]:
-    """Return the median of a few rehearsals. The largest epsilon stands for no noise."""
+    """Return the median of a few rehearsals, beside one without noise."""
     assert schema.options.epsilon is not None
     load_on_demand(SITE_HALVES)
     random = np.random.default_rng(_SEED)
-    table = made_up_table(schema, random)
-
-    def half_widths(epsilon: float) -> dict[Figure, float]:
-        return rehearse(MadeUpSites(table, schema, epsilon, n_patients, n_sites, random))
-
-    exact = half_widths(MAX_EPSILON)
-    noisy = [half_widths(schema.options.epsilon) for _ in range(_REHEARSALS)]
-    return [
-        Width(figure, float(np.median([widths.get(figure, math.inf) for widths in noisy])), without_noise)
-        for figure, without_noise in exact.items()
-    ]
+    sites_at = partial(
+        MadeUpSites, made_up_table(schema, random), schema, n_patients=n_patients, n_sites=n_sites, random=random
+    )
+    exact = rehearse(sites_at(MAX_EPSILON).without_noise())  # At the largest epsilon, next to nothing is clipped.
+    noisy = [rehearse(sites_at(schema.options.epsilon)) for _ in range(_REHEARSALS)]
+    widths = []
+    for figure, without_noise in exact.items():
+        with_noise = float(np.median([rehearsal.get(figure, math.inf) for rehearsal in noisy]))
+        widths.append(Width(figure, max(with_noise, without_noise), without_noise))  # A width is itself noisy.
+    return widths
 
 
 def _of_a_regression(method: Regression, sites: PrivateSites) -> dict[Figure, float]:
