@@ -24,7 +24,8 @@ one site helps the coordinator, and is drawn by NumPy. The tests use every noisy
 - All others known: the likelihood ratio, for a coordinator who holds every other member's record. No test is stronger.
 - An extreme patient: the same, for a patient at a bound in every column, with the outcome that is least likely.
 
-The first two figures are of 1,200 members, so chance moves them by about a point. The last is from 60,000 draws.
+Each study's requests are kept, and the noise in each score is drawn 100 times. Beside the figures is the most that any
+test can confirm under that epsilon and a delta of 1e-6.
 """
 
 import argparse

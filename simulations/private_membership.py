@@ -29,7 +29,7 @@ BOUNDS = (-4, 6)
 N_MEMBERS = 400
 N_REPEATS = 3
 N_SAMPLE = 1_200  # further records, from which the coordinator learns the population
-N_DRAWS = 20_000  # of the noise, in each repeat, for the extreme patient
+N_DRAWS = 100  # of the noise in each record's score
 
 Population = Callable[[int, int, np.random.Generator], tuple[np.ndarray, np.ndarray]]
 
@@ -39,8 +39,14 @@ class Released(NamedTuple):
 
     request: NoisyRequest[Any]
     field: str
-    total: np.ndarray
     noise_sd: float
+
+
+class Scores(NamedTuple):
+    """A test's scores, which are linear in the totals. Both are (2, records): the members, and then the others."""
+
+    without_noise: np.ndarray
+    noise_sd: np.ndarray
 
 
 class RecordingSites(RehearsedSites):
@@ -49,12 +55,11 @@ class RecordingSites(RehearsedSites):
         self.released: list[Released] = []
 
     def totals(self, requests: Sequence[NoisyRequest[Any]]) -> list[Any]:
-        totals = super().totals(requests)
-        for request, total in zip(requests, totals, strict=True):
+        for request in requests:
             for field, share in request.shares.items():
                 noise_sd = self.noise_sd(share, sensitivities(request.answer)[field])
-                self.released.append(Released(request, field, getattr(total, field).ravel(), noise_sd))
-        return totals
+                self.released.append(Released(request, field, noise_sd))
+        return super().totals(requests)
 
 
 def rows_of(X: np.ndarray, y: np.ndarray, analysis: Analysis) -> PrivateRows:
@@ -98,32 +103,35 @@ def exact_total(released: Released, rows: PrivateRows) -> np.ndarray:
     return units.ravel() * sensitivities(released.request.answer)[released.field] / UNITS
 
 
-def scores_of_records(totals: list[Released], members: PrivateRows, everyone: PrivateRows) -> np.ndarray:
-    """Return (tests, records): the score test's and the likelihood ratio's, for the members and as many others.
+def scores_of_records(totals: list[Released], members: PrivateRows, everyone: PrivateRows) -> tuple[Scores, Scores]:
+    """Return the score test's scores, and the likelihood ratio's.
 
-    `everyone` has the members, the others and then the sample.
+    `everyone` has the members, as many others, and then the sample.
     """
-    n_listed = 2 * members.n_rows
-    is_member = np.arange(n_listed) < members.n_rows
-    products = np.zeros((2, n_listed))
-    squares = np.zeros((2, n_listed))
+    n_members = members.n_rows
+    signals, noise_variances, variances, squared_distances = np.zeros((4, 2 * n_members))
     for released in totals:
         contributions = handler_for(released.request.wire_name)[1](released.request, everyone)[released.field]
         added = by_record(contributions, sensitivities(released.request.answer)[released.field])
-        listed, sample = added[:n_listed], added[n_listed:]
-        exact = listed[is_member].sum(axis=0)
+        listed, sample = added[: 2 * n_members], added[2 * n_members :]
+        exact = listed[:n_members].sum(axis=0)
         # A slip in the coordinator's mathematics would pass for protection.
-        np.testing.assert_allclose(exact, exact_total(released, members), atol=1e-3 * members.n_rows)
+        np.testing.assert_allclose(exact, exact_total(released, members), atol=1e-3 * n_members)
 
         mean = sample.mean(axis=0)
-        precision = 1 / (members.n_rows * sample.var(axis=0) + released.noise_sd**2)
-        products[0] += (listed - mean) @ (precision * (released.total - members.n_rows * mean))
-        squares[0] += np.square(listed - mean) @ precision
+        precision = 1 / (n_members * sample.var(axis=0) + released.noise_sd**2)
+        squares = np.square(listed - mean)
+        signals += (listed - mean) @ (precision * (exact - n_members * mean))
+        noise_variances += squares @ (precision * released.noise_sd) ** 2
+        variances += squares @ precision
+        squared_distances += np.square(listed).sum(axis=1) / released.noise_sd**2
+    alone = Scores((signals / np.sqrt(variances)).reshape(2, -1), np.sqrt(noise_variances / variances).reshape(2, -1))
+    return alone, with_all_others_known(np.sqrt(squared_distances[:n_members]))
 
-        own_squares = np.square(listed).sum(axis=1) / released.noise_sd**2
-        products[1] += listed @ (released.total - exact) / released.noise_sd**2 + is_member * own_squares
-        squares[1] += own_squares
-    return products / np.sqrt(squares)
+
+def with_all_others_known(distances: np.ndarray) -> Scores:
+    """The standardised log likelihood ratio is the noise along a patient's move, plus that move if they are present."""
+    return Scores(np.array([distances, np.zeros(len(distances))]), np.ones((2, len(distances))))
 
 
 def distance_of_the_last(totals: list[Released], with_them: PrivateRows, without: PrivateRows) -> float:
@@ -134,8 +142,8 @@ def distance_of_the_last(totals: list[Released], with_them: PrivateRows, without
 
 def repeats(
     analysis: Analysis, population: Population, n_columns: int, random: np.random.Generator
-) -> Iterator[tuple[np.ndarray, float]]:
-    """Yield each study's scores, and the distance of its last member, who is at a bound in every column."""
+) -> Iterator[tuple[Scores, Scores, Scores]]:
+    """Yield each study's scores under each test. Its last member is the extreme patient."""
     for _ in range(N_REPEATS):
         X, y = population(2 * N_MEMBERS + N_SAMPLE, n_columns, random)
         last = N_MEMBERS - 1
@@ -143,13 +151,16 @@ def repeats(
         y[last] = 0  # and no event
         members = rows_of(X[:N_MEMBERS], y[:N_MEMBERS], analysis)
         totals = released_by(analysis, members, random)
-        scores = scores_of_records(totals, members, rows_of(X, y, analysis))
-        yield scores, distance_of_the_last(totals, members, rows_of(X[:last], y[:last], analysis))
+        distance = distance_of_the_last(totals, members, rows_of(X[:last], y[:last], analysis))
+        of_the_extreme = with_all_others_known(np.full(N_MEMBERS, distance))
+        yield *scores_of_records(totals, members, rows_of(X, y, analysis)), of_the_extreme
 
 
-def share_confirmed(members: np.ndarray, others: np.ndarray, false_positives: float) -> float:
-    threshold = np.sort(others)[-1 - int(false_positives * len(others))]
-    return float(np.mean(members > threshold))
+def share_confirmed(studies: Sequence[Scores], false_positives: float, random: np.random.Generator) -> float:
+    """Draw each score's noise many times, or chance would move the share by more than a small epsilon allows."""
+    without_noise, noise_sd = np.concatenate(studies, axis=2)
+    members, others = (without_noise + noise_sd * random.normal(size=(N_DRAWS, *noise_sd.shape))).swapaxes(0, 1)
+    return float(np.mean(members > np.quantile(others, 1 - false_positives)))
 
 
 def most_allowed(epsilon: float, false_positives: float) -> float:
@@ -167,13 +178,8 @@ def private_studies(population: Population, n_columns: int, false_positives: flo
         for epsilon in EPSILONS:
             analysis = analysis_of(study_with({"strategy": strategy, "epsilon": epsilon, **stated, **settings}))
             random = np.random.default_rng(seed)
-            scores, distances = zip(*repeats(analysis, population, n_columns, random), strict=True)
-            by_test = np.concatenate([study.reshape(2, 2, -1) for study in scores], axis=2)
-            shares = [share_confirmed(members, others, false_positives) for members, others in by_test]
-            # The log likelihood ratio, standardised, is the noise along the patient's move, plus the move if present.
-            with_them, without = random.normal(size=(2, N_REPEATS, N_DRAWS))
-            with_them += np.array(distances)[:, None]
-            shares.append(share_confirmed(with_them.ravel(), without.ravel(), false_positives))
+            by_test = zip(*repeats(analysis, population, n_columns, random), strict=True)
+            shares = [share_confirmed(studies, false_positives, random) for studies in by_test]
             shares.append(most_allowed(epsilon, false_positives))
             lines.append([f"`{strategy}`", f"{epsilon:g}", *(f"{share:.1%}" for share in shares)])
     header = ["study", "epsilon", "one record", "all others known", "an extreme patient", "the most allowed"]

@@ -56,6 +56,8 @@ def planned(study: Study, tables: Mapping[str, Table], has_site_files: bool) -> 
     n_sites = len(expected) if isinstance(expected, tuple) else expected
     if n_sites is None and len(tables) > int(has_site_files):  # One site.toml says nothing of the others.
         n_sites = len(tables)
+    if n_sites is None and study.site_column is not None:
+        n_sites = len(options.levels_of(study.site_column)) or None
     n_patients = sum(table.patients() for table in tables.values())
     return Planned(analysis_of(study), public_schema(options, names), n_patients, n_sites)
 

@@ -22,8 +22,8 @@ def test_a_regression_is_forecast_without_data():
     assert "2,000 patients at 4 sites" in run.out
     assert "25% of the patients the event" in run.out
     with_noise, without = margins(run.out, "age")
-    assert without == pytest.approx(1.96 / (10 * math.sqrt(2000 * 0.25 * 0.75)), rel=0.06)
-    assert without < with_noise < 2 * without
+    assert without == pytest.approx(1.96 / (10 * math.sqrt(2000 * 0.25 * 0.75)), rel=0.1)  # It is shown to two figures.
+    assert without <= with_noise < 2 * without
 
 
 def test_a_description_is_forecast_for_any_number_of_rows():

@@ -19,9 +19,13 @@ from dsml_flower.tables.private.settings import Bounds
 
 _QUARTILES = np.array([0.5, 0.25, 0.75])
 _MAX_NOISE_IN_A_RANK = 0.125  # With more, the median could as well be a quartile.
-_MAX_ERROR_OF_A_VARIANCE = 0.25  # as a part of it. With more, the SDs that are shown would be those that came out high.
-_INTO_THE_TAIL = 0.25  # A value beyond a histogram's cuts is taken to lie so far towards the window's end,
-_ERROR_IN_A_TAIL = 0.5  # which may miss what it adds to the variance by this part.
+_MAX_ERROR_OF_A_VARIANCE = 0.3  # as a part of it. With more, the SDs that are shown would be those that came out high.
+# A value beyond a histogram's cuts is taken to lie so many times as far from the median as the last cut, and further
+# by a power of the skew. What such values add to the variance is the less certain, the greater the skew.
+_INTO_THE_TAIL = 1.2
+_POWER_OF_SKEW = 0.15
+_ERROR_IN_A_TAIL = 0.25
+_MILD_SKEW = 2.5  # Up to this, that error does not grow.
 _ERROR_OF_BINNING = 0.1  # of a histogram's variance
 
 
@@ -109,16 +113,24 @@ def _sd(totals: Totals, patients: Noisy, from_moments: Noisy) -> float:
 def _variance_from_bins(totals: Totals, bins: Noisy) -> Noisy:
     """Return the variance of z, with that of its error: the noise, and what the bins do not show."""
     cuts = np.clip((totals.cuts - totals.window.centre) / totals.window.half_width, -1, 1)
-    outer = cuts[[0, -1]] + _INTO_THE_TAIL * (np.array([-1, 1]) - cuts[[0, -1]])
+    outer, skew = _tails(cuts, bins.values)
     middles = np.concatenate([outer[:1], (cuts[:-1] + cuts[1:]) / 2, outer[1:]])
     shares = bins.values / bins.values.sum()
     squares = (middles - shares @ middles) ** 2
     variance = shares @ squares
     noise = bins.variance * np.sum((squares - variance) ** 2) / bins.values.sum() ** 2
-    of_the_tails = np.abs(shares[[0, -1]]) @ squares[[0, -1]]
+    of_the_tails = np.abs(shares[[0, -1]]) @ (squares[[0, -1]] * np.maximum(skew / _MILD_SKEW, 1))
     within_bins = np.abs(shares[1:-1]) @ np.diff(cuts) ** 2 / 12
     unseen = _ERROR_OF_BINNING * abs(variance) + _ERROR_IN_A_TAIL * of_the_tails + within_bins
     return Noisy(variance, max(float(noise + unseen**2), np.finfo(float).eps))
+
+
+def _tails(cuts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return, below the cuts and above them, the z that stands for the values there, and the skew to that side."""
+    (median,) = quantiles(np.concatenate([cuts[:1], cuts, cuts[-1:]]), counts, np.array([0.5]))
+    reach = cuts[[0, -1]] - median
+    skew = np.maximum(np.abs(reach) / np.maximum(np.abs(reach[::-1]), np.finfo(float).eps), 1)
+    return np.clip(median + _INTO_THE_TAIL * skew**_POWER_OF_SKEW * reach, -1, 1), skew
 
 
 def _quartiles(totals: Totals, patients: float) -> list[float]:

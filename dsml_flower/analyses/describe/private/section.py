@@ -15,7 +15,8 @@ from dsml_flower.report.section import Place
 _FOOTNOTE = (
     "A patient with several rows counts once, as the mean of those rows. A percentage is of the patients with a value. "
     "Missing values and unlisted levels are taken for none unless they stand out from the noise, and so are patients "
-    "in none of the groups. The SD and the quartiles are approximate."
+    "in none of the groups. The SD and the quartiles are approximate, and the SD of a skewed number "
+    "may be well off."
 )
 _ON_DIFFERENCES = (
     "SMD is the standardised difference between the stated groups; with more than two, its mean over all pairs. It is "

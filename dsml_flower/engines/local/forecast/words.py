@@ -23,6 +23,7 @@ _NO_INTERVALS = (
     "⟦strategy={strategy}⟧ gives no intervals, so there are no widths to forecast. To see what the noise costs in "
     "accuracy, fit a public or made-up table of the same size with and without ⟦epsilon⟧, and score both with ⟦test⟧."
 )
+_OF_THE_FILES = "The patients are those of the files given here. For all sites, give --rows N and ⟦sites=N⟧."
 _NO_ROWS = "Give --rows N, the number of patients at all sites, to see how wide the intervals are likely to be."
 
 
@@ -42,7 +43,7 @@ def forecast_summary(planned: Planned, n_rows: int | None, n_sites: int | None) 
     yield table(_grid(list(_each_size_once(widths))))
     yield line(" ".join(_assumptions(planned.schema)))
     if n_rows is None:
-        yield line("The patients are those of the files given here. For all sites, give --rows N and --sites N.")
+        yield line(spelled(_OF_THE_FILES))
     yield line("")
 
 
