@@ -15,6 +15,7 @@ from dsml_flower.disclosure.cohorts import NearEarlierStudy
 from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.engines.local import check_private
 from dsml_flower.engines.local.check_budget import note_budgets
 from dsml_flower.engines.local.check_findings import CheckFindings, describe_file
 from dsml_flower.engines.local.check_sources import Source, sources_of
@@ -72,6 +73,8 @@ def check_files(
     `with_study` says that the user has asked about this very study. If not, a refusal of the default strategy is no
     problem: the list of strategies shows it. `scratch` is a copy of one site's memory, to which the study is added.
     """
+    if study.epsilon is not None:  # Its family decides how the label is read.
+        return _Check(analysis_of(study).study, True, False, scratch).run()
     try:
         return _Check(study, with_study, each_strategy, scratch).run()
     except _OtherStudySuits as replacement:
@@ -97,6 +100,8 @@ class _Check:
         self.has_site_files = any(source.guard for source in self.sources)
         # One operator's file is not the whole study: other sites may hold the class, column or value that it lacks.
         self.others_are_absent = len(study.files) == 1 and study.site_column is None and study.sites is None
+        if study.epsilon is not None and self.has_site_files:  # There ⟦sites⟧ is only for the forecast.
+            self.others_are_absent = len(study.files) == 1
         # The files are a real site's, so a setting may name a site or a value that is not here.
         self.is_deployed = self.has_site_files or (with_study and self.others_are_absent)
 
@@ -104,10 +109,12 @@ class _Check:
         """Take the steps in the order in which their findings are shown."""
         for source in self.sources:
             self._read(source)
-        tables = self._split()
-        if not (self.is_deployed or self.findings.problems):
+        is_private = self.study.epsilon is not None
+        tables = self._plan_privately() if is_private else self._split()
+        if tables and not (self.is_deployed or self.findings.problems):
             self.study.check_recode_sites([*self.given, *tables, TEST])
-        self._compare_sites(tables)
+        if not is_private:
+            self._compare_sites(tables)
 
         policies = [source.policy for source in self.sources if source.policy is not None]
         if self.study.policy:
@@ -116,9 +123,13 @@ class _Check:
             self.findings.notes.append(
                 Notice.general("With a ⟦label⟧ or a ⟦formula⟧, this also says what the policy allows.")
             )
+        elif policies and not self.study.files:
+            self.findings.notes.append(Notice.general("With a file, this also says what the ⟦policy⟧ allows."))
         elif policies and not self.findings.problems:
             self._rehearse(tables)
         note_budgets(self.study, self.sources, tables, self.findings)
+        if is_private:
+            self._settle_a_private_verdict()
         self._note_what_is_learnt(policies)
         self._note_where_formats_go()
         return self.findings
@@ -157,6 +168,8 @@ class _Check:
         if source.policy is None:
             return
         file.masking = _words_on_masking(source.policy, source.out or Path())
+        if self.study.epsilon is not None:  # No refusal of a private study depends on the rows.
+            return
         unknown_patient = PATIENT_IS_KNOWN.judge(Repeats.of(table, for_owner=True), source.policy)
         if unknown_patient is not None:  # The gate's own refusal does not name the column.
             columns = (table.repeating_identifier,) if table.repeating_identifier else ()
@@ -170,6 +183,25 @@ class _Check:
         if not self.is_specified or not (source.policy or self.study.policy):
             return None
         return FAULTS_OF_THE_FILE.reading(source.policy or policy_of(self.study))
+
+    def _plan_privately(self) -> dict[str, Table]:
+        """Make a private study's schema, and return the sites' tables."""
+        self.findings.warnings += check_private.doubts_about(self.given)
+        if self.findings.problems:
+            return self.given
+        try:
+            tables = check_private.tables_of_sites(self.given, self.study, self.has_site_files)
+            self.findings.planned = check_private.planned(self.study, tables, self.has_site_files)
+        except InputError as problem:
+            self.findings.problems.append(_as_problem(problem))
+            return self.given
+        return tables
+
+    def _settle_a_private_verdict(self) -> None:
+        """A budget refuses at the coordinator, where a rehearsal takes it for something that other sites could cure."""
+        verdict = self.findings.verdict
+        if verdict is not None and verdict.answer == "depends" and self.findings.problems:
+            self.findings.verdict = None
 
     def _split(self) -> dict[str, Table]:
         """Return the sites' tables. They are `given` itself, unless one sound file is to be split."""
@@ -269,7 +301,8 @@ class _Check:
             findings.verdict = verdict
             if verdict.answer == "no":
                 findings.problems.append(Notice(verdict.why))
-            findings.near = rehearsal.runs_near(self.study, verdict)
+            if self.study.epsilon is None:
+                findings.near = rehearsal.runs_near(self.study, verdict)
             if isinstance(verdict.refusal, NearEarlierStudy):
                 findings.verdict_if_accepted = rehearsal.without_memories().verdict(self.study)
         if self.each_strategy:
@@ -293,6 +326,7 @@ class _Check:
         if not (self.with_study or self.study.masked) or not self.findings.files:
             return
         masked = self.study.masked or any(policy.min_sites_in_total > 1 for policy in policies)
+        masked |= self.study.epsilon is not None  # It masks from two sites up.
         replies = analysis_of(self.study).replies(masked)
         self.findings.learnt = learnt_from(replies, masked)
         self.findings.kinds = kinds_sent(replies, masked)
