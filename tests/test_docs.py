@@ -1,6 +1,7 @@
 """The manual is true: its commands and examples run, and it leaves out no command, option or public name."""
 
 import json
+import math
 import re
 import shlex
 import shutil
@@ -114,7 +115,8 @@ def test_the_reference_has_every_disclosure_and_setting_of_a_policy():
     assert f"\n\n{table_of_disclosures()}\n" in REFERENCE
     assert [kind for kind in get_args(Kind) if f"\n| `{kind}` |" not in REFERENCE] == []
     for rule in fields(clients.Policy):
-        assert f"| `{rule.name.replace('_', '-')}` | `{json.dumps(rule.default)}` |" in REFERENCE
+        default = "no limit" if rule.default == math.inf else f"`{json.dumps(rule.default)}`"
+        assert f"| `{rule.name.replace('_', '-')}` | {default} |" in REFERENCE
 
 
 def test_every_rule_is_listed_and_explained():

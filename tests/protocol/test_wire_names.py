@@ -44,7 +44,8 @@ propensity.CountScoreLines propensity.CountGroups propensity.SpreadScores propen
 stacking.StackGradients stacking.StackMeans stacking.StackRisks stacking.StackResiduals stacking.StackSharedRisks
 cell_sums.CountShares cell_sums.SumCells
 cells.CellCounts cells.CheckCells cells.CountCrossings cells.CountValues cells.CrossingCounts cells.ValueCounts
-private_curves.CountNoisily private_curves.SumBands
+private_curves.CountNoisily private_curves.SumBands private_regression.CountCells private_regression.SumScores
+private_table.CountLevels private_table.CountBins private_table.SumMoments
 census.CountPatients census.Headcount
 turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest
 private.Open private.Opening private.Deliver private.ModelKept
