@@ -46,7 +46,7 @@ def test_a_category_s_variance_is_the_one_way_analysis_of_variance_s():
     smoothness = Smoothness()
     smoothness.add(Prior(("level",), np.eye(40)[None]))
 
-    for _ in range(100):
+    for _ in range(200):
         minimum = quadratic.minimum(np.zeros((41, 1)), smoothness.covariances(1.0))
         smoothness.update([minimum.pull[:-1]], minimum.marginal_precisions, 1.0)
 
@@ -108,3 +108,14 @@ def test_near_copies_of_a_column_still_settle():
 
     assert run.report["convergence"]["settled"]
     assert np.std(run.model.predict(table[4000:]) - table["y"][4000:]) < 0.125
+
+
+@pytest.mark.slow
+def test_a_survey_s_whole_weights_do_not_make_noise_look_real():
+    table, _ = patients(500, seed=0)
+    random = np.random.default_rng(1)
+    weighted = table.assign(y=random.normal(size=500), w=random.integers(100, 300, 500))
+
+    model = simulate("additive", weighted, sites=2, label="y", family="gaussian", weights="w").model
+
+    assert model.predict(table).std() < 0.25

@@ -173,22 +173,13 @@ def test_a_cause_specific_hazard_with_ties_and_late_entry():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["binomial", "cox"])
-def test_whole_weights_are_copies(family):
+def test_whole_weights_are_copies_in_the_likelihood():
     table, random = followed()
-    settings = FOLLOWED
-    if family == "binomial":
-        table, settings = table.drop(columns=["entry", "days"]), {}
     copies = random.integers(1, 4, N_ROWS)
-    weighted = summed(table.assign(w=copies), weights="w", **settings)
-    expanded = summed(table.loc[table.index.repeat(copies)], rules={}, **settings)
-    if family == "binomial":  # The weighted study starts from the unweighted classes.
-        risks = softmax(weighted.scores, axis=1)
-        squares = copies @ (risks - np.eye(3)[table["y"]]) ** 2
-        assert weighted.totals.squared_gradient == pytest.approx(squares)
-    else:
-        for ours, theirs in zip(weighted.totals, expanded.totals, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-9)
+    weighted = summed(table.assign(w=copies), weights="w", **FOLLOWED).totals
+    expanded = summed(table.loc[table.index.repeat(copies)], rules={}, **FOLLOWED).totals
+    for name in ("loss", "gradient", "curvature", "candidate_gradient", "weight"):
+        np.testing.assert_allclose(getattr(weighted, name), getattr(expanded, name), atol=1e-9)
 
 
 @pytest.mark.parametrize("own_rules", [False, pytest.param(True, marks=pytest.mark.slow)])

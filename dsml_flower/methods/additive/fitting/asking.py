@@ -32,8 +32,8 @@ class Asker:
             self.unit = math.sqrt(2 * totals.loss / totals.weight)
         scale = Scale(
             is_least_squares=is_least_squares,
-            n_rows=max(totals.weight, self.sites.rows),
-            min_dispersion=min(1, totals.weight / self.sites.rows),
+            n_rows=self.sites.rows,
+            min_dispersion=totals.weight / self.sites.rows,
         )
         return self._position(grid, np.vstack([values, intercepts]) / self.unit, totals), scale
 

@@ -5,13 +5,13 @@ import numpy as np
 from dsml_flower.methods.additive.grid import MAX_BANDS, Cuts
 
 _MIN_BANDS = 3
-_PATIENTS_IN_A_CROSSING = 14  # on average. With fewer, the rules merge so many crossings that a pair gets coarser.
+_PATIENTS_IN_A_CROSSING = 22  # on average. With fewer, the rules merge so many crossings that a pair gets coarser.
 _FEW_FUNCTIONS = 3
 _WEIGHT_OF_THE_CURVE = 0.25  # The rest goes to the cells' ranks.
 
 
 def count_bands(n_patients: int, n_functions: int) -> int:
-    """Return the bands of one column: 8 for 1,000 patients, and 16 from about 10,000. Many classes have fewer."""
+    """Return the bands of one column: 7 for 1,000 patients, and 16 from about 10,000. Many classes have fewer."""
     patients_behind_a_function = n_patients / max(1, n_functions / _FEW_FUNCTIONS) ** 2
     wanted = 5 + np.cbrt(patients_behind_a_function) / 2
     affordable = np.sqrt(n_patients / _PATIENTS_IN_A_CROSSING)

@@ -41,7 +41,7 @@ class Scale(NamedTuple):
 
     is_least_squares: bool
     n_rows: float
-    min_dispersion: float  # of any other loss
+    min_dispersion: float  # of any other loss: the mean weight
 
 
 class Proposal(NamedTuple):

@@ -1,7 +1,7 @@
 """Which pairs to add: those in whose cells the residuals follow a pattern, beyond chance.
 
 Each component of a pair's prior gives a score test for a variance (Lin, 1997), whose distribution is matched to a
-chi-squared by Satterthwaite's method. The pairs then pass by the rule of Benjamini and Hochberg. So a table with many
+chi-squared by Satterthwaite's method. The pairs then pass by the rule of Benjamini and Hochberg, in two stages. So a table with many
 real interactions gets its weak ones too, and a table of noise gets few or none.
 """
 
@@ -100,9 +100,10 @@ def _gain(statistic: np.ndarray, mean: np.ndarray, half_variance: np.ndarray) ->
 
 def count_passing(evidence: Sequence[float], n_tests: int, n_passed_before: int) -> int:
     """Return how many candidates pass. Their `evidence` is in order, the strongest first."""
-    n_passing = 0
-    for rank, gain in enumerate(evidence, start=1):
-        p_value = math.erfc(math.sqrt(gain))
-        if p_value <= _FALSE_DISCOVERY_RATE * (n_passed_before + rank) / n_tests:
-            n_passing = rank
-    return n_passing
+    p_values = np.array([math.erfc(math.sqrt(gain)) for gain in evidence])
+    ranks = np.arange(1, len(evidence) + 1)
+    n_found = n_passed_before + ranks
+    n_passing = int(ranks[p_values * n_tests <= _FALSE_DISCOVERY_RATE * n_found].max(initial=0))
+    # Those that have passed are taken for real, which leaves fewer tests in which chance could have been at work.
+    n_in_doubt = n_tests - n_passed_before - n_passing
+    return int(ranks[p_values * n_in_doubt <= _FALSE_DISCOVERY_RATE * n_found].max(initial=0))

@@ -11,7 +11,7 @@ import numpy as np
 
 from dsml_flower.methods.additive.fitting.priors import Prior
 
-_BORROWED_FREEDOM = 1.0  # The other terms count for so many degrees of freedom.
+_BORROWED_FREEDOM = 2.5  # The other terms count for so many degrees of freedom.
 _FIRST_VARIANCE = 0.01  # in units of the outcome's variance, or of squared log odds
 _FIRST_TOTAL_VARIANCE = 0.4  # of all columns. From a higher start, a wide table's noise would not shrink in time.
 _FIRST_SHARES = {"spike": 0.1}  # Spikes have many degrees of freedom, and so take a long time to shrink.

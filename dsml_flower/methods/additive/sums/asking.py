@@ -22,7 +22,7 @@ class CellTotals(NamedTuple):
     curvature: np.ndarray  # (cells, functions): the Hessian's diagonal or, in a survival model, the expected events.
     candidate_gradient: np.ndarray  # (the candidates' cells, functions)
     weight: float
-    squared_gradient: np.ndarray  # (functions,): of each patient, counting copies where the weights are frequencies.
+    squared_gradient: np.ndarray  # (functions,): of each patient, with all their rows and weights.
 
 
 def sum_cells(
@@ -50,15 +50,13 @@ def sum_cells(
     total = sites.total(request)
     of_gradients = units.of_sums * units.scale
     of_losses = of_gradients * units.scale
-    as_frequencies, as_sampling_weights = total.squared_gradient
-    squared_gradient = as_sampling_weights if total.fractional[0] else as_frequencies
     return CellTotals(
         loss=float(total.loss[0] * of_losses),
         gradient=total.gradient * of_gradients,
         curvature=total.curvature * units.of_sums,
         candidate_gradient=total.candidate_gradient * of_gradients,
         weight=float(total.weight[0] * units.weight),
-        squared_gradient=squared_gradient * of_gradients**2,
+        squared_gradient=total.squared_gradient * of_gradients**2,
     )
 
 

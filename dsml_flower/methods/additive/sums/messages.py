@@ -32,10 +32,8 @@ class CellSums(Sums):
     curvature: Annotated[np.ndarray, Discloses("gradients", "the outcome's variance in each cell, by the model")]
     candidate_gradient: Annotated[np.ndarray, Discloses("gradients", "the errors in each cell of a pair of columns")]
     loss: Annotated[np.ndarray, Discloses("gradients", "the model's loss")]
-    # If the weights are frequencies, and if they are sampling weights.
     squared_gradient: Annotated[np.ndarray, Discloses("gradients", "the sum of squared errors")]
     weight: Annotated[np.ndarray, Discloses("moments", "the sum of the weights")]
-    fractional: Annotated[np.ndarray, Discloses("moments", "how many sites have weights that are not whole numbers")]
 
 
 class SumCells(SumsRequest[CellSums], name="cell_sums.SumCells"):
@@ -57,7 +55,6 @@ class SumCells(SumsRequest[CellSums], name="cell_sums.SumCells"):
             "curvature": self.values.shape,
             "candidate_gradient": (self.n_candidate_cells, n_functions),
             "loss": (1,),
-            "squared_gradient": (2, n_functions),
+            "squared_gradient": (n_functions,),
             "weight": (1,),
-            "fractional": (1,),
         }

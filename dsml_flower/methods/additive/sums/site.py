@@ -7,7 +7,7 @@ import numpy as np
 from dsml_flower.disclosure.cell_shares import NO_DOMINANT_SHARE
 from dsml_flower.methods.additive.cells.codes import codes_of, pairs_of
 from dsml_flower.methods.additive.grid import Grid
-from dsml_flower.methods.additive.sums.likelihood import has_fractional_weights, levelled_likelihood, plain_shares
+from dsml_flower.methods.additive.sums.likelihood import levelled_likelihood, plain_shares
 from dsml_flower.methods.additive.sums.messages import CellSums, CountShares, Shares, SumCells
 from dsml_flower.methods.additive.sums.terms import Candidate, CodedRows, codes_of_pair
 from dsml_flower.methods.additive.sums.units import Units
@@ -46,7 +46,6 @@ def sum_cells(request: SumCells, rows: Rows) -> CellSums:
         loss=sendable(at_scores.loss),
         squared_gradient=sendable(_squares_by_patient(at_scores.slopes, rows), units.of_sums**2),
         weight=sendable(likelihood.weights.sum(), units.weight),
-        fractional=np.array([float(has_fractional_weights(rows))]),
     )
 
 
@@ -77,18 +76,12 @@ def _terms_of(request: SumCells, rows: Rows) -> tuple[CodedRows, list[Candidate]
 
 
 def _squares_by_patient(slopes: np.ndarray, rows: Rows) -> np.ndarray:
-    """Return the summed squares of each patient's gradient: with weights as frequencies, and as sampling weights.
+    """Return the summed squares of each patient's gradient.
 
-    Only the total shows which they are. Each copy of a row is a patient, unless the study's group says whose it is.
+    A weighted row is one patient. Whole weights may be a survey's, and to take those for copies would fit noise.
     """
-    has_weights = rows.schema.options.weights is not None
-    patients = rows.table.groups if has_weights else rows.table.patient_numbers
+    patients = rows.table.patient_numbers
     if patients is not None:
         patients = patients[rows.training_indices]
         slopes = np.array([np.bincount(patients, of_function) for of_function in slopes])
-    squares = np.einsum("fr,fr->f", slopes, slopes)
-    if patients is not None or not has_weights:
-        return np.array([squares, squares])
-    copies = rows.frequency_weights
-    of_one_copy = np.divide(slopes, copies, out=np.zeros_like(slopes), where=copies > 0)
-    return np.array([np.einsum("fr,fr->f", slopes, of_one_copy), squares])
+    return np.einsum("fr,fr->f", slopes, slopes)
