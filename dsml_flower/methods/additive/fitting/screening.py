@@ -1,8 +1,8 @@
 """Which pairs to add: those in whose cells the residuals follow a pattern, beyond chance.
 
 Each component of a pair's prior gives a score test for a variance (Lin, 1997), whose distribution is matched to a
-chi-squared by Satterthwaite's method. The pairs then pass by the rule of Benjamini and Hochberg, in two stages. So a table with many
-real interactions gets its weak ones too, and a table of noise gets few or none.
+chi-squared by Satterthwaite's method. The pairs then pass by the rule of Benjamini and Hochberg, in two stages. So a
+table with many real interactions gets its weak ones too, and a table of noise gets few or none.
 """
 
 import math
