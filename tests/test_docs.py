@@ -216,7 +216,7 @@ def test_the_examples_in_the_help_and_the_readmes_table_run(tmp_path, monkeypatc
     ]
     examples = [line for text in texts for line in re.findall(r"^ *dsml-flower (.*)", text, re.MULTILINE)]
     examples += re.findall(r"^\|.*`dsml-flower ([^`]*)`", (ROOT / "README.md").read_text(), re.MULTILINE)
-    assert len(examples) == 13
+    assert len(examples) == 14
     for example in examples:
         assert command(*shlex.split(example.replace("--label label", "--label digit"))).status == 0, example
 
