@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+from dsml_flower.disclosure.privacy.noise import FEWEST_SITES_TO_SHARE
 from dsml_flower.support.text import counted
 
-FEWEST_SITES_TO_SHARE = 3  # With fewer, each adds the whole noise.
 WEAK_EPSILON = 10.0  # Beyond it the factor is over 22,000, which promises next to nothing.
 # What a reader might wrongly take the guarantee to cover.
 LIMITS = (

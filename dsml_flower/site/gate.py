@@ -123,6 +123,7 @@ class _Visit:
 
         self._tables: dict[tuple[ColumnOptions, str | None], Loaded] = {}
         self._objector = Objector()
+        self._noisy_header: Header | None = None
 
     def serve_all(self, content: wire.Content, most_bytes: int | None) -> wire.Content:
         """Answer each request of the message in turn, and bundle the replies."""
@@ -227,6 +228,9 @@ class _Visit:
 
     def _serve_with_noise(self, request: NoisyRequest[Any], call: Call, load: Callable[[], Loaded]) -> wire.Content:
         """Answer a request for noisy totals, and gather what the audit log says of their cost."""
+        if self._noisy_header not in (None, call.header):  # A line of the log has one charge, and must miss none.
+            raise RunError("it was asked for the noisy totals of two studies in one message.")
+        self._noisy_header = call.header
         self._note_masking(call.header)
         noisy = noisy_reply(request, call, load)
         self.study_facts |= noisy.ledger_facts

@@ -20,6 +20,7 @@ MIN_SCALE = 32.0
 _ALLOWANCE = 1e-12
 # So much is added to every variance, relatively, so that shares whose sum is rounded to just over 1 stay within rho.
 _SPARE_VARIANCE = 1e-8
+FEWEST_SITES_TO_SHARE = 3  # With fewer, each adds the whole noise.
 MIN_RHO = 1e-13  # With less, the noise could pass the range of a 64-bit integer.
 
 

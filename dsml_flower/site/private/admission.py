@@ -6,13 +6,16 @@ Nothing here sees a row, so no refusal can tell of one. That leaves the rules of
 from typing import Any
 
 from dsml_flower.disclosure.added_rules import added_rules
+from dsml_flower.disclosure.budget import refusal_of_strangers
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS
+from dsml_flower.disclosure.privacy.noise import FEWEST_SITES_TO_SHARE
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.protocol.masking import key_fingerprint
 from dsml_flower.protocol.messages import Header, Request
 from dsml_flower.protocol.noisy_messages import NoisyRequest
 from dsml_flower.protocol.study_messages import Close, Propose
 from dsml_flower.site.approvals.scope import check_schemas
+from dsml_flower.site.approvals.study_folder import grant_for
 from dsml_flower.site.site import Call, Site
 from dsml_flower.support.errors import RunError
 
@@ -56,6 +59,16 @@ def admit_noisy(request: NoisyRequest[Any], call: Call, own_key: str, study_rho:
     except ValueError as error:
         raise Refusal(RULE, f"{request.wire_name} cannot be answered: {error}.") from None
     _require_sites_to_share_with(call.site, call.header, own_key)
+    if len(call.header.peers) >= FEWEST_SITES_TO_SHARE and not may_share_noise(call):
+        raise refusal_of_strangers()
+
+
+def may_share_noise(call: Call) -> bool:
+    """Return whether the site may count on others' noise. With a budget, the coordinator's word is not enough."""
+    site = call.site
+    if site.simulated or not site.policy.has_budget or site.policy.mask_with:
+        return True
+    return site.needs_approval and not grant_for(call).approval.automatic
 
 
 def _require_no_rule_on_rows() -> None:

@@ -23,6 +23,7 @@ from dsml_flower.site.ledger.account import account_of
 from dsml_flower.site.private.admission import admit_noisy
 from dsml_flower.site.private.failures import cause_withheld
 from dsml_flower.site.private.handlers import clipped_totals
+from dsml_flower.site.private.public_failures import own_schema, try_on_made_up_rows
 from dsml_flower.site.private.rows import PrivateRows
 from dsml_flower.site.private.terms import terms_of
 from dsml_flower.site.site import Call, Loaded
@@ -55,11 +56,16 @@ def noisy_reply(request: NoisyRequest[Any], call: Call, load: Callable[[], Loade
     rho = math.fsum(noise.rho for noise in noises.values())
 
     loaded = load()
+    keep = _cache_for(loaded, call, account.export)
+    sent_schema = header.schema
+    assert sent_schema is not None
+    schema = keep("schema", lambda: own_schema(sent_schema, loaded.table))
     call.site.witness.admitted(call.site.name, request)
 
     def draw() -> Arrays:
         with cause_withheld():
-            totals = clipped_totals(request, _rows_of(loaded, call, account.export))
+            try_on_made_up_rows(request, loaded.table, schema)
+            totals = clipped_totals(request, PrivateRows(loaded.table, schema, keep))
             return {name: noises[name].added_to(units) for name, units in totals.items()}
 
     # A study that is run again has another purpose or ID in its header, and must still find its stored replies.
@@ -81,13 +87,11 @@ def _pair_keys(call: Call, key: SiteKey) -> list[PairKey]:
         raise RunError("the list of sites to mask among is not valid.") from None
 
 
-def _rows_of(loaded: Loaded, call: Call, export: str) -> PrivateRows:
-    """Return the rows for a handler, with a cache that holds only for this table and this schema."""
-    schema = call.header.schema
-    assert schema is not None
-    about = hashlib.sha256(f"{loaded.digest} {export} {to_json(Schema, schema)}".encode()).digest()
+def _cache_for(loaded: Loaded, call: Call, export: str) -> workspace.Remember:
+    """Return a cache that holds only for this table and this schema."""
+    about = hashlib.sha256(f"{loaded.digest} {export} {to_json(Schema, call.header.schema)}".encode()).digest()
 
     def keep(key: Hashable, compute: Callable[[], Any]) -> Any:
         return workspace.remember(call.run, call.site.name, (about, key), compute)
 
-    return PrivateRows(loaded.table, schema, keep)
+    return keep

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from dsml_flower.disclosure.budget import refusal_of_strangers
 from dsml_flower.disclosure.fellows import KNOWN_KEYS
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.privacy.noise import FEWEST_SITES_TO_SHARE
 from dsml_flower.protocol.masking import key_fingerprint
 from dsml_flower.protocol.messages import Header
 from dsml_flower.protocol.offers import choose_nonces
@@ -55,6 +57,8 @@ def _require_known_keys(openings: Mapping[str, Opening]) -> None:
     for site, reply in openings.items():
         fellows = {name: key_fingerprint(other.peer.key) for name, other in openings.items() if name != site}
         refusal = KNOWN_KEYS.judge(fellows, Policy(mask_with=reply.mask_with))
+        if len(openings) >= FEWEST_SITES_TO_SHARE and not reply.may_share_noise:
+            refusal = refusal_of_strangers()
         if refusal is not None:
             refusals[site] = refusal.text
     if refusals:

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import quoted
 from dsml_flower.tables.names import folded_key
-from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.options import ColumnOptions, split_scope
 from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.private.cells import GAP, Cells
+from dsml_flower.tables.typing.recodes import parse_recodes
 from dsml_flower.tables.typing.screening import CODE_NAME, IDENTIFIER_NAME
 
 _PATIENT = "patient|patienten|participant|u?subj|subject|proband"
@@ -49,6 +52,26 @@ def patient_column(names: Sequence[str], options: ColumnOptions, settings: Patie
     if options.group is not None:
         return options.group
     return None if settings.column is False else marked_as_identifier(names)
+
+
+def require_whole_patients(names: Sequence[str], options: ColumnOptions, settings: PatientSettings) -> None:
+    """Refuse another's study that could divide a patient's rows. In k parts, they would cost k^2 times the charge."""
+    if options.group is None:
+        return
+    own = patient_column(names, ColumnOptions(), settings)
+    if settings.name is None and own is not None and not options.is_group(own):
+        raise InputError(
+            "another column than that of ⟦group⟧ seems to name its patients, and the guarantee goes by that one. Leave "
+            "out ⟦group⟧, or ask its operator to set patient in site.toml.",
+            f"That column is {quoted(own)}.",
+        )
+    changed = [recode.column for recode in parse_recodes(options.recode)]
+    changed += [split_scope(entry)[0] for entry in (*options.missing, *options.not_missing)]
+    if any(map(options.is_group, changed)):
+        raise InputError(
+            "under ⟦epsilon⟧ a study cannot use ⟦recode⟧, ⟦missing⟧ or ⟦not_missing⟧ on the column of ⟦group⟧, since "
+            "that could divide a patient. Its operator can set recode or missing in site.toml."
+        )
 
 
 def number_patients(cells: Cells) -> np.ndarray:

@@ -26,7 +26,7 @@ from dsml_flower.tables.private.columns import Columns
 from dsml_flower.tables.private.condition import gaps_in, meeting_the_condition
 from dsml_flower.tables.private.doubts import doubts_on_cells, doubts_on_patients, doubts_on_rows
 from dsml_flower.tables.private.formats import naming_of
-from dsml_flower.tables.private.patients import number_patients, patient_column
+from dsml_flower.tables.private.patients import number_patients, patient_column, require_whole_patients
 from dsml_flower.tables.private.schema import public_feature, require_readable
 from dsml_flower.tables.private.variables import outcome_name, variables_of
 from dsml_flower.tables.table import Column, Origin, Table
@@ -69,6 +69,8 @@ def inspect_privately(
     columns = Columns(source, options, file_format, naming_of(options, guard, patient_settings.name))
     patient = patient_column(columns.names, options, patient_settings)
     _require_own_columns(columns, patient, options, guard)
+    if guard is not None:
+        require_whole_patients(columns.names, options, patient_settings)
     offered = [name for name in columns.names if column_key(name) != column_key(patient or "")]
     if guard is not None:
         offered = [name for name in offered if column_key(name) not in map(column_key, guard.dropped)]
@@ -84,7 +86,7 @@ def inspect_privately(
     kept = np.flatnonzero(is_chosen & _are_usable(typed, labels, columns, options))
     patients = None
     if patient is not None:
-        is_the_studys_own = patient_settings.name is None and options.group is not None
+        is_the_studys_own = guard is None and patient_settings.name is None and options.group is not None
         patients = number_patients(columns[patient] if is_the_studys_own else columns.without_the_study(patient))
     doubts = [*columns.source.doubts, *doubts_on_cells(columns, names_read, options, is_chosen)]
     if labels is None or labels.levels:  # Otherwise the study is about to be told that its label lacks levels.
