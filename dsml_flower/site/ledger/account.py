@@ -104,7 +104,7 @@ class Account:
         refusal = self._refusal_of_a_new_study(terms, entries)
         if refusal is not None and not stored:
             raise refusal
-        return Offer(self._new_nonce(terms), stored, "" if refusal is None else refusal.text)
+        return Offer(self._new_nonce(terms, entries), stored, "" if refusal is None else refusal.text)
 
     def draw(
         self,
@@ -153,10 +153,10 @@ class Account:
                 raise LedgerRefusal("its file was exported anew during the study. Run the study again.")
             return entry, entry.kept
 
-        nonce = self._new_nonce(terms)
+        entries = list(ledger.entries.values())
+        nonce = self._new_nonce(terms, entries)
         if [line.nonce for line in roster if line.name == self.call.site.name] != [nonce]:
             raise LedgerRefusal("it has stored no study among these sites with these settings. Run the study again.")
-        entries = list(ledger.entries.values())
         refusal = self._refusal_of_a_new_study(terms, entries)
         if refusal is not None:
             raise refusal
@@ -200,8 +200,11 @@ class Account:
         approval = grant_for(self.call).approval
         return approval.id, "" if approval.automatic else approval.latest.time
 
-    def _new_nonce(self, terms: Terms) -> str:
-        return self.key.nonce(f"private study {self.call.run} {terms.settings}")[:_DIGITS]
+    def _new_nonce(self, terms: Terms, entries: Sequence[Entry]) -> str:
+        # A rebuilt ledger may know earlier studies only by their sum. Under its old nonce, one would pass for new, and
+        # get new noise under its old masks.
+        forgotten = " ".join(entry.charge.study for entry in entries if not entry.charge.marks)
+        return self.key.nonce(f"private study {self.call.run} {terms.settings}{forgotten}")[:_DIGITS]
 
     @contextmanager
     def _opened(self, writing: bool = False) -> Iterator[Ledger]:

@@ -94,6 +94,18 @@ def test_what_an_earlier_log_held_is_carried_over(bern):
     assert spending(bern)["rho"] == pytest.approx(2 * RHO)
 
 
+def test_a_study_that_only_an_earlier_log_held_gets_no_new_noise_under_its_old_masks(bern):
+    run = opened([bern], "a")
+    run.ask(bern)
+    (bern / "audit.jsonl").unlink()
+    (bern / "audit.head").unlink()
+    spend(bern, "b")
+    (bern / "budget.sqlite").unlink()
+    assert command("audit", bern, "--rebuild-ledger").status == 0
+    with pytest.raises(Refusal, match="has stored no study"):
+        run.ask(bern)
+
+
 def test_a_later_format_is_neither_used_nor_rebuilt(bern):
     spend(bern)
     execute(bern / "budget.sqlite", "PRAGMA user_version = 2")

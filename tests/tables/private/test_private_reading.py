@@ -148,7 +148,7 @@ def test_a_listed_level_is_no_gap():
     ("settings", "patients"),
     [
         ({}, [0, 0, 1, 2]),
-        ({"group": "family"}, [0, 1, 1, 1]),
+        ({"group": "family", "patient": False}, [0, 1, 1, 1]),
         ({"patient": "id"}, [0, 1, 2, 2]),
         ({"patient": "PatientID", "recode": ["PatientID:1=2"], "missing": ["PatientID=1"]}, [0, 0, 1, 2]),
     ],

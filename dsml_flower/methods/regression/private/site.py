@@ -7,6 +7,7 @@ import numpy as np
 from dsml_flower.disclosure.privacy.contributions import Contributions, InCells, Products, Vectors
 from dsml_flower.families.scores import score_of
 from dsml_flower.methods.regression.private.messages import (
+    N_BINS,
     SHORT_SQUARE,
     SIZE_EDGES,
     CountCells,
@@ -16,14 +17,17 @@ from dsml_flower.methods.regression.private.messages import (
 )
 from dsml_flower.site.private.handlers import handles_privately
 from dsml_flower.site.private.rows import PrivateRows
+from dsml_flower.support.serialisation.arrays import checked
 from dsml_flower.tables.feature import Feature
 
 _BITS_OF_A_FLOAT = 53
+_LARGEST_FACTOR = 1e150  # Beyond it, whether a dot product overflows could depend on the order of its terms.
 
 
 @handles_privately(CountCells)
 def count_cells(request: CountCells, rows: PrivateRows) -> dict[str, Contributions]:
     features = counted_features(rows.schema)
+    checked(vars(request), "edges", (len(features), N_BINS + 1))
     columns = [*(_values_of(feature, rows) for feature in features[:-1]), rows.y]
     codes = np.empty((len(features), rows.n_rows), np.intp)
     for position, feature in enumerate(features):
@@ -38,6 +42,8 @@ def count_cells(request: CountCells, rows: PrivateRows) -> dict[str, Contributio
 
 @handles_privately(SumScores)
 def sum_scores(request: SumScores, rows: PrivateRows) -> dict[str, Contributions]:
+    checked(vars(request), "coef", (rows.schema.design.width + 1,))
+    checked(vars(request), "whitening", (len(request.coef), None))
     score = score_of(rows.schema.family)
     X = rows.remember("with an intercept", lambda: _coarsened(np.column_stack([rows.X, np.ones(rows.n_rows)])))
     Z = X @ _coarsened(request.whitening.T).T
@@ -86,6 +92,7 @@ def _coarsened(matrix: np.ndarray) -> np.ndarray:
     How BLAS rounds a row's product depends on the row's place, and so on the other patients. Coefficients that were
     made to cancel could magnify that difference past the sensitivity.
     """
+    matrix = np.clip(matrix, -_LARGEST_FACTOR, _LARGEST_FACTOR)
     bits = (_BITS_OF_A_FLOAT - matrix.shape[-1].bit_length()) // 2
     exponents = np.frexp(np.abs(matrix).max(axis=-1, keepdims=True))[1] - bits
     return np.ldexp(np.rint(np.ldexp(matrix, -exponents)), exponents)
