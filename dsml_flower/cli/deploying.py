@@ -167,5 +167,8 @@ def _log_and_run(path: Path, run: str | None) -> tuple[Path, str | None]:
 
         path = Path(read_site_file(path).out) / FILE_NAME
     if path.is_dir():
+        logs_of_sites = sorted(path.glob(f"*/{FILE_NAME}"))  # as in the folder of a simulation's --audit
+        if logs_of_sites and not (path / FILE_NAME).exists():
+            raise InputError(f"{path} has a folder for each site. Give one, such as {logs_of_sites[0].parent}.")
         path /= FILE_NAME
     return path, run

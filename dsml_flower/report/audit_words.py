@@ -154,6 +154,7 @@ def _shapes(line: Any) -> str:
 
 def details(lines: Sequence[Any]) -> Iterator[str]:
     """Yield a sentence on each thing in a line that the table of messages has no room for."""
+    last_masked_with = None  # Every noisy reply of a private study names the same sites.
     for line in lines:
         if line.columns:
             yield f"Columns described, with the label last: {listed(line.columns, len(line.columns))}."
@@ -161,7 +162,8 @@ def details(lines: Sequence[Any]) -> Iterator[str]:
             yield f"Withheld: {', '.join(line.withheld)}."
         if line.findings:
             yield f"Findings sent, by column and kind: {listed(line.findings, len(line.findings))}."
-        if line.masked_with:
+        if line.masked_with and line.masked_with != last_masked_with:
+            last_masked_with = line.masked_with
             yield f"Masked among: {listed(line.masked_with, len(line.masked_with))}."
         if line.sentence:
             yield f"Sent in {'answer to' if line.outcome == 'sent' else 'place of'} {line.type}: {line.sentence}"

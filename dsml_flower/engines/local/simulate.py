@@ -44,6 +44,10 @@ from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
 
 _TEST_FILE_IS_NOT_COVERED = "The test file was scored exactly. The guarantee does not cover the patients in it."
+_BUDGET_IS_NOT_KEPT = (
+    "The policy has max-epsilon, but without ⟦audit⟧ a simulation keeps no ledger. This study is judged as if it were "
+    "the first, and what it spends is forgotten."
+)
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,8 @@ def _simulate_privately(
         given = read_sites(sources, study, policy)
     tables = private_tables(given, study, policy)
     warn_of_doubts(given)
+    if policy.has_budget and not study.audit:
+        log.warning(_BUDGET_IS_NOT_KEPT)
     _require_expected_sites(study, tables)
     study.check_recode_sites([*sources, *tables, TEST])
     test_file = None

@@ -52,9 +52,8 @@ def cost_in_words(price: Price, table: str, entries: Sequence[Entry], policy: Po
         sentences.append(f"{change}, and has NO LIMIT (max-epsilon).")
     elif WITHIN_BUDGET.allows(Cost(before, rho, policy.max_delta), policy):
         share = rho / rho_for(policy.max_epsilon, policy.max_delta)
-        sentences.append(
-            f"{change} of its lifelong {policy.max_epsilon:g}, which takes {_percent(share)} of the budget."
-        )
+        sentences.append(f"{change} of its lifelong {policy.max_epsilon:g}.")
+        sentences.append(f"This study takes {_percent(share)} of the budget, as costs grow about as epsilon squared.")
         sentences.append(_what_is_left(largest_epsilon(before + rho, policy.max_delta, policy), "would be"))
     else:
         sentences.append(f"{change}, which is OVER its lifelong {policy.max_epsilon:g}.")

@@ -20,6 +20,9 @@ from dsml_flower.tables.table import Table
 
 SDS_WITHIN_BOUNDS = 6
 EVENT_SHARE = 0.25
+RARE_LEVEL = 0.2  # of an even share: what a category's last level has in uneven rows
+SKEWED_MEAN = 0.2  # In uneven rows, a number's mean is so far from its lower bound towards its upper.
+_SKEWED_SHAPE = 2  # of its gamma distribution
 _COUNT_WITHIN_BOUNDS = 0.1  # A count's mean is so far from its lower bound towards its upper.
 _LARGEST_MEAN_COUNT = 1e15  # that NumPy can draw from
 _N_ROWS = 10_000
@@ -27,11 +30,17 @@ _SILENCING = 1e8  # So many times the budget leaves a ten-thousandth of the nois
 _A_CONTROL = "(a control)"
 
 
-def made_up_table(schema: Schema, random: np.random.Generator) -> Table:
-    """Return rows that are all eligible, each of one patient, with unrelated columns and no gaps."""
+def made_up_table(schema: Schema, random: np.random.Generator, is_uneven: bool = False) -> Table:
+    """Return rows that are all eligible, each of one patient, with unrelated columns and no gaps.
+
+    Uneven rows have rare levels and skewed numbers, to which the noise adds far more than to even ones.
+    """
     options = schema.options
     names = dict.fromkeys(column for feature in schema.design.features for column in feature.columns)
     columns = {name: _column(name, schema, random) for name in names}
+    if is_uneven:
+        predictors = [name for name in names if column_key(name) != column_key(options.label or "")]
+        columns |= {name: _uneven_column(name, options, random) for name in predictors}
     if options.has_classes:
         columns[options.label or ""] = _classes(options, random)
     as_they_are = replace(options, where=None, required=(), missing=(), recode=(), group=None, site="made-up")
@@ -47,6 +56,20 @@ def _column(name: str, schema: Schema, random: np.random.Generator) -> np.ndarra
     if schema.outcome.kind == "count" and column_key(name) == column_key(schema.options.label or ""):
         return random.poisson(mean_count(bounds), _N_ROWS)
     return random.normal(bounds.centre, (bounds.high - bounds.low) / SDS_WITHIN_BOUNDS, _N_ROWS)
+
+
+def _uneven_column(name: str, options: ColumnOptions, random: np.random.Generator) -> np.ndarray:
+    bounds = options.bounds_of(name)
+    if bounds is not None:
+        mean_excess = SKEWED_MEAN * (bounds.high - bounds.low)
+        return bounds.low + random.gamma(_SKEWED_SHAPE, mean_excess / _SKEWED_SHAPE, _N_ROWS)
+    levels = options.levels_of(name)
+    if len(levels) == 1:
+        return random.choice(levels, _N_ROWS)
+    rare_share = RARE_LEVEL / len(levels)
+    shares = np.full(len(levels), (1 - rare_share) / (len(levels) - 1))
+    shares[-1] = rare_share
+    return random.choice(levels, _N_ROWS, p=shares)
 
 
 def mean_count(bounds: Bounds) -> float:

@@ -50,14 +50,13 @@ def rehearsal_of(analysis: Analysis) -> Rehearse | None:
     return None
 
 
-def forecast(rehearse: Rehearse, schema: Schema, n_patients: int, n_sites: int) -> list[Width]:
+def forecast(rehearse: Rehearse, schema: Schema, n_patients: int, n_sites: int, is_uneven: bool = False) -> list[Width]:
     """Return the median of a few rehearsals, beside one without noise."""
     assert schema.options.epsilon is not None
     load_on_demand(SITE_HALVES)
     random = np.random.default_rng(_SEED)
-    sites_at = partial(
-        MadeUpSites, made_up_table(schema, random), schema, n_patients=n_patients, n_sites=n_sites, random=random
-    )
+    rows = made_up_table(schema, random, is_uneven)
+    sites_at = partial(MadeUpSites, rows, schema, n_patients=n_patients, n_sites=n_sites, random=random)
     exact = rehearse(sites_at(MAX_EPSILON).without_noise())  # At the largest epsilon, next to nothing is clipped.
     noisy = [rehearse(sites_at(schema.options.epsilon)) for _ in range(_REHEARSALS)]
     widths = []

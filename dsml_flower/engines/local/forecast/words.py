@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from dsml_flower.engines.local.check_private import Planned
-from dsml_flower.engines.local.forecast.made_up import EVENT_SHARE, SDS_WITHIN_BOUNDS, mean_count
+from dsml_flower.engines.local.forecast.made_up import (
+    EVENT_SHARE,
+    RARE_LEVEL,
+    SDS_WITHIN_BOUNDS,
+    SKEWED_MEAN,
+    mean_count,
+)
 from dsml_flower.engines.local.forecast.widths import Width, forecast, rehearsal_of
 from dsml_flower.families import family_named
 from dsml_flower.report.formats import Grid
@@ -19,6 +25,11 @@ _USUAL_SITES = 3  # the fewest that share the noise
 _SMALLEST_IN_DECIMALS = 1e-6
 _LARGEST_IN_DECIMALS = 1e9
 _HEADER = ["with noise", "without", "times as wide"]
+_UNEVEN = (
+    f"There each category's last level has {RARE_LEVEL:.0%} of an even share of the patients, and each number is "
+    f"skewed, with its mean {SKEWED_MEAN:.0%} of the way up its range. A rarer event or level, related columns or a "
+    "number with less spread make the intervals wider still."
+)
 _NO_INTERVALS = (
     "⟦strategy={strategy}⟧ gives no intervals, so there are no widths to forecast. To see what the noise costs in "
     "accuracy, fit a public or made-up table of the same size with and without ⟦epsilon⟧, and score both with ⟦test⟧."
@@ -42,6 +53,12 @@ def forecast_summary(planned: Planned, n_rows: int | None, n_sites: int | None) 
     yield line(f"Likely 95% intervals for {size}, at epsilon {study.epsilon:g}", "bold")
     yield table(_grid(list(_each_size_once(widths))))
     yield line(" ".join(_assumptions(planned.schema)))
+    if planned.schema.options.has_outcome:
+        uneven = forecast(rehearse, planned.schema, n_patients, n_sites, is_uneven=True)
+        yield line("")
+        yield line("With rare levels and skewed numbers", "bold")
+        yield table(_grid(list(_each_size_once(uneven))))
+        yield line(_UNEVEN)
     if n_rows is None:
         yield line(spelled(_OF_THE_FILES))
     yield line("")
@@ -90,7 +107,5 @@ def _assumptions(schema: Schema) -> Iterator[str]:
     count_bounds = options.bounds_of(options.label or "")
     if schema.outcome.kind == "count" and count_bounds is not None:
         yield f"It gave the count a mean of {mean_count(count_bounds):.3g}."
-    if options.has_outcome:
-        yield "A rarer event or level, related columns or a number with less spread make the intervals wider."
-    else:
+    if not options.has_outcome:
         yield "A smaller group or a skewed number makes the intervals wider. A number with less spread narrows its own."

@@ -47,8 +47,9 @@ def _sentences(report: Report, explanation: Explanation) -> Iterator[str]:
     if report.privacy is None:
         yield f"To protect the patients, their counts by cell were rounded to the nearest {explanation.rounded_to}."
     masked = ", masked so that only their totals were seen" if report.masked else ""
+    sums = "sums" if report.privacy is None else "noisy sums"
     yield (
-        f"No record left a site: the model was fitted with dsml-flower {version('dsml-flower')} from sums over each "
+        f"No record left a site: the model was fitted with dsml-flower {version('dsml-flower')} from {sums} over each "
         f"site's records{masked}."
     )
 

@@ -46,7 +46,8 @@ def warnings(estimates: Estimates) -> Iterator[Notice]:
         yield Notice.general(
             f"The noise swamps {listed(swamped, _MAX_NAMED)}, so no estimate is given, and any others may not be "
             "fully adjusted for it. The cause may be too few patients or events, a rare level, a column that others "
-            "determine, or ⟦bounds⟧ far wider than the values. Try fewer terms with dsml-flower check."
+            "determine, or ⟦bounds⟧ far wider than the values. If there are fewer patients than you expect, the sites' "
+            "codes may differ from ⟦levels⟧, which leaves their rows out. Try fewer terms with dsml-flower check."
         )
 
 

@@ -7,9 +7,9 @@ from dsml_flower.families import family_named
 from dsml_flower.methods.regression.report import ratios
 from dsml_flower.methods.regression.report.contents import Coefficient, Estimates, Figures, Heterogeneity
 from dsml_flower.report import follow_up_words
+from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import Grid, p_value, significant
-from dsml_flower.report.participation import FollowUp
-from dsml_flower.support.text import counted, quoted
+from dsml_flower.support.text import counted, listed, quoted
 
 POOLED = "pooled"
 WITHIN_SITES = "within sites"
@@ -52,8 +52,10 @@ def differing(estimates: Estimates) -> list[Coefficient]:
     return [term for term in estimates.coefficients if term.differs_within_sites]
 
 
-def groups(estimates: Estimates, label: str, follow_up: FollowUp | None = None) -> dict[str, list[Coefficient]]:
+def groups(estimates: Estimates, report: Report) -> dict[str, list[Coefficient]]:
     """Return the terms under the title of each class."""
+    label = report.label
+    follow_up = report.follow_up
     by_title: dict[str, list[Coefficient]] = {}
     modelled = family_named(estimates.family).modelled.capitalize()
     for term in estimates.coefficients:
@@ -62,12 +64,21 @@ def groups(estimates: Estimates, label: str, follow_up: FollowUp | None = None) 
         elif term.outcome is None:
             title = f"{modelled} of {quoted(label)}"
         else:
-            reference = quoted(estimates.reference_class or "")
-            title = f"{modelled} of {quoted(term.outcome)} against {reference} in {quoted(label)}"
+            compared = _compared(term.outcome, estimates.reference_class or "", report)
+            title = f"{modelled} of {compared} in {quoted(label)}"
         if estimates.errors != "model":
             title += f", with {estimates.errors} standard errors"
         by_title.setdefault(title, []).append(term)
     return by_title
+
+
+def _compared(outcome: str, reference: str, report: Report) -> str:
+    """Name two classes by the label's own values. Under ⟦positive⟧ the model may call them 0 and 1."""
+    cases = report.settings.get("positive")
+    if cases and (outcome, reference) == ("1", "0") and list(cases) != [outcome]:
+        controls = listed(report.settings.get("negative", ())) or "the rest"
+        return f"{listed(cases)} against {controls}"
+    return f"{quoted(outcome)} against {quoted(reference)}"
 
 
 def line_of(term: Coefficient) -> Line:

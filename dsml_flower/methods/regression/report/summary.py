@@ -23,7 +23,7 @@ def in_full(report: Report, estimates: Estimates) -> Iterator[Block]:
     tables = _Tables(estimates)
     room = _MAX_TERMS_IF_VERBOSE
     n_unshown = 0
-    for title, terms in coefficient_tables.groups(estimates, report.label, report.follow_up).items():
+    for title, terms in coefficient_tables.groups(estimates, report).items():
         lines = coefficient_tables.lines_of(terms)
         shown = lines[:room]
         room -= len(shown)
@@ -98,7 +98,7 @@ def _estimates_within(room: int, report: Report, estimates: Estimates) -> tuple[
     """Return the tables that fit, and the names of what does not. A further class is shown whole or not at all."""
     tables = _Tables(estimates)
     by_title = {}
-    for title, terms in coefficient_tables.groups(estimates, report.label, report.follow_up).items():
+    for title, terms in coefficient_tables.groups(estimates, report).items():
         lines = coefficient_tables.lines_of(terms)
         if len(estimates.coefficients) == 1 and lines and lines[0].is_intercept:  # A mixed model may have no other.
             return [Table.of(coefficient_tables.intercepts(terms, estimates.family), title)], []
