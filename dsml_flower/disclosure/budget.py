@@ -41,15 +41,6 @@ class WithinBudget(Limit[Cost]):
         )
 
 
-def refusal_of_strangers() -> Refusal:
-    """Each site on a roster lessens the noise of the others. Invented ones would learn far more than is charged."""
-    return Refusal(
-        WithinBudget.setting,
-        "it shares its noise among three sites or more only if its operator knows the others. The operator can list "
-        "their keys in mask-with or, in a consortium, approve the request in person.",
-    )
-
-
 class NoiseRequired(Limit[bool]):
     """Its evidence is whether the study adds noise."""
 

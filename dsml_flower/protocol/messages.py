@@ -40,6 +40,7 @@ class Peer:
     key: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
     nonce: str  # changes whenever the site's answer to the same request could
     patients: Bounds  # exact, unless its rules are for the total
+    adds_whole_noise: bool = False  # in a private study: it does not know the other sites, and counts on none of them
 
     @property
     def stands_aside(self) -> bool:

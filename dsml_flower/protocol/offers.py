@@ -7,7 +7,7 @@ new share of a total that was already given, from which the coordinator could av
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -25,6 +25,7 @@ class RosterLine(NamedTuple):
     name: str
     key: str
     nonce: str
+    adds_whole_noise: bool = False  # Stored replies must have the noise that the coordinator reckons with.
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,17 @@ def digest_of_roster(lines: Iterable[RosterLine]) -> str:
     return hashlib.sha256(json.dumps(sorted(lines)).encode()).hexdigest()
 
 
-def choose_nonces(keys: Mapping[str, str], offers: Mapping[str, Offer]) -> Choice:
+def choose_nonces(
+    keys: Mapping[str, str], offers: Mapping[str, Offer], adding_whole_noise: Collection[str] = ()
+) -> Choice:
     """Choose the stored study that all sites name under these very keys, or else a new one that all can pay for."""
     stored_at = {name: {study.roster: study.nonce for study in offers[name].stored} for name in sorted(offers)}
     for roster in next(iter(stored_at.values())):
         if not all(roster in stored for stored in stored_at.values()):
             continue
         nonces = {name: stored[roster] for name, stored in stored_at.items()}
-        if digest_of_roster(RosterLine(name, keys[name], nonce) for name, nonce in nonces.items()) == roster:
+        lines = [RosterLine(name, keys[name], nonce, name in adding_whole_noise) for name, nonce in nonces.items()]
+        if digest_of_roster(lines) == roster:
             return Choice(nonces, is_repeat=True)
 
     refusals = {name: printable(offer.refusal) for name, offer in offers.items() if offer.refusal}

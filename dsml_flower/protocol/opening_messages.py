@@ -17,7 +17,6 @@ class Opening(Reply, name="private.Opening"):
     peer: Annotated[Peer, Discloses("names", "its public key")]
     sites_needed: Annotated[PositiveInt, Discloses("names", "its terms for masking")]
     mask_with: Annotated[tuple[str, ...], Discloses("names", "its terms for masking")]  # as its policy has them
-    may_share_noise: Annotated[bool, Discloses("names", "its terms for masking")]
     offer: Annotated[Offer, Discloses("names", "whether its budget allows the study, and whether it has it stored")]
 
 

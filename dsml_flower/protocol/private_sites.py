@@ -23,12 +23,15 @@ from dsml_flower.tables.schema import Schema
 class PrivateSites(ABC):
     """The rows of all sites, and the study's budget for asking about them."""
 
-    def __init__(self, schema: Schema, epsilon: float, delta: float, n_sites: int) -> None:
+    def __init__(
+        self, schema: Schema, epsilon: float, delta: float, n_sites: int, n_adding_whole_noise: int = 0
+    ) -> None:
         self.schema = schema
         self.epsilon = epsilon
         self.delta = delta
         self.rho = rho_for(epsilon, delta)
         self.n_sites = n_sites
+        self.n_adding_whole_noise = n_adding_whole_noise  # the sites that do not count on the others
         self.masked = n_sites > 1
         self.bounds = bounds_by_column(schema)
         self.share_spent = 0.0  # the part of the study's rho that the requests so far have had
@@ -36,8 +39,10 @@ class PrivateSites(ABC):
 
     def noise_sd(self, share: float, sensitivity: float = 1.0) -> float:
         """Return the standard deviation of the noise in each entry of a total that has this share."""
-        of_one_site = Noise.costing(share * self.rho, self.n_sites).scale
-        return of_one_site * math.sqrt(self.n_sites) * sensitivity / UNITS
+        shared = Noise.costing(share * self.rho, self.n_sites).scale
+        whole = Noise.costing(share * self.rho, n_sites=1).scale
+        variance = (self.n_sites - self.n_adding_whole_noise) * shared**2 + self.n_adding_whole_noise * whole**2
+        return math.sqrt(variance) * sensitivity / UNITS
 
     def total(self, request: NoisyRequest[NoisyTotal]) -> NoisyTotal:
         """Make one trip, and return the noisy total. A request that is repeated gets the same one, at no cost."""
@@ -83,7 +88,8 @@ class ConnectedSites(PrivateSites):
         """`heard` is an ordered set, to which the type of each reply is added for the report of what was disclosed."""
         options = header.options
         assert header.schema is not None and options.epsilon is not None and options.delta is not None
-        super().__init__(header.schema, options.epsilon, options.delta, len(header.peers))
+        n_adding_whole_noise = sum(peer.adds_whole_noise for peer in header.peers)
+        super().__init__(header.schema, options.epsilon, options.delta, len(header.peers), n_adding_whole_noise)
         self.exchange = exchange
         self.header = header
         self.names = [peer.name for peer in header.peers]

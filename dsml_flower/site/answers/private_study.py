@@ -7,7 +7,6 @@ from dsml_flower.site.answers.study import keep_model
 from dsml_flower.site.approvals.study_folder import folder_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.ledger.account import account_of
-from dsml_flower.site.private.admission import may_share_noise
 from dsml_flower.site.private.heading import Heading
 from dsml_flower.site.private.terms import private_line, terms_of
 from dsml_flower.site.site import Call
@@ -28,7 +27,6 @@ def open_study(request: Open, heading: Heading) -> Opening:
         peer=private_line(call, offer.nonce),
         sites_needed=policy.min_sites_in_total,
         mask_with=tuple(policy.mask_with),
-        may_share_noise=may_share_noise(call),
         offer=offer,
     )
 

@@ -115,7 +115,7 @@ class Account:
         compute: Callable[[], Arrays],
     ) -> Drawn:
         """Return the stored reply to a request. If there is none, pay `rho` for what `compute` gives, and store it."""
-        lines = [RosterLine(peer.name, peer.key, peer.nonce) for peer in roster]
+        lines = [RosterLine(peer.name, peer.key, peer.nonce, peer.adds_whole_noise) for peer in roster]
         digest = _digest(request.hex() if isinstance(request, bytes) else request)
         with self._opened() as ledger:
             entry, kept = self._study(ledger, terms, lines)

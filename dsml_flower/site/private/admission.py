@@ -6,12 +6,10 @@ Nothing here sees a row, so no refusal can tell of one. That leaves the rules of
 from typing import Any
 
 from dsml_flower.disclosure.added_rules import added_rules
-from dsml_flower.disclosure.budget import refusal_of_strangers
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS
-from dsml_flower.disclosure.privacy.noise import FEWEST_SITES_TO_SHARE
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.protocol.masking import key_fingerprint
-from dsml_flower.protocol.messages import Header, Request
+from dsml_flower.protocol.messages import Header, Peer, Request
 from dsml_flower.protocol.noisy_messages import NoisyRequest
 from dsml_flower.protocol.study_messages import Close, Propose
 from dsml_flower.site.approvals.scope import check_schemas
@@ -59,12 +57,20 @@ def admit_noisy(request: NoisyRequest[Any], call: Call, own_key: str, study_rho:
     except ValueError as error:
         raise Refusal(RULE, f"{request.wire_name} cannot be answered: {error}.") from None
     _require_sites_to_share_with(call.site, call.header, own_key)
-    if len(call.header.peers) >= FEWEST_SITES_TO_SHARE and not may_share_noise(call):
-        raise refusal_of_strangers()
+    if not (own_line(call).adds_whole_noise or may_share_noise(call)):
+        raise Refusal(RULE, "it must add the whole noise, and the list of sites says that it adds a share. Run again.")
+
+
+def own_line(call: Call) -> Peer:
+    return next(peer for peer in call.header.peers if peer.name == call.site.name)
 
 
 def may_share_noise(call: Call) -> bool:
-    """Return whether the site may count on others' noise. With a budget, the coordinator's word is not enough."""
+    """Return whether the site may count on others' noise.
+
+    Each name on a roster lessens a share, so invented sites would get round a budget. That takes keys which the
+    operator has listed or approved.
+    """
     site = call.site
     if site.simulated or not site.policy.has_budget or site.policy.mask_with:
         return True

@@ -20,7 +20,7 @@ from dsml_flower.protocol.messages import Header
 from dsml_flower.protocol.noisy_messages import NOT_SENT, NoisyRequest, NoisySums, sensitivities
 from dsml_flower.site import workspace
 from dsml_flower.site.ledger.account import account_of
-from dsml_flower.site.private.admission import admit_noisy
+from dsml_flower.site.private.admission import admit_noisy, own_line
 from dsml_flower.site.private.failures import cause_withheld
 from dsml_flower.site.private.handlers import clipped_totals
 from dsml_flower.site.private.public_failures import own_schema, try_on_made_up_rows
@@ -52,7 +52,8 @@ def noisy_reply(request: NoisyRequest[Any], call: Call, load: Callable[[], Loade
     terms = terms_of(call)
     admit_noisy(request, call, key.public, terms.rho)
     pair_keys = _pair_keys(call, key)
-    noises = {name: Noise.costing(share * terms.rho, len(header.peers)) for name, share in request.shares.items()}
+    n_sharing = 1 if own_line(call).adds_whole_noise else len(header.peers)
+    noises = {name: Noise.costing(share * terms.rho, n_sharing) for name, share in request.shares.items()}
     rho = math.fsum(noise.rho for noise in noises.values())
 
     loaded = load()

@@ -8,6 +8,7 @@ from dsml_flower.disclosure.privacy.accounting import rho_for
 from dsml_flower.disclosure.small_sites import Bounds
 from dsml_flower.protocol.messages import Header, Peer, Proposal
 from dsml_flower.site.ledger.account import Terms, account_of
+from dsml_flower.site.private.admission import may_share_noise
 from dsml_flower.site.site import Call
 from dsml_flower.support.serialisation.json import to_json
 
@@ -30,4 +31,10 @@ def terms_of(call: Call) -> Terms:
 
 def private_line(call: Call, nonce: str) -> Peer:
     """Return the site's line in the roster, with a nonce from its ledger."""
-    return Peer(name=call.site.name, key=account_of(call).key.public, nonce=nonce, patients=ANY_NUMBER)
+    return Peer(
+        name=call.site.name,
+        key=account_of(call).key.public,
+        nonce=nonce,
+        patients=ANY_NUMBER,
+        adds_whole_noise=not may_share_noise(call),
+    )

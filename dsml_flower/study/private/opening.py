@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from dsml_flower.disclosure.budget import refusal_of_strangers
 from dsml_flower.disclosure.fellows import KNOWN_KEYS
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.privacy.noise import FEWEST_SITES_TO_SHARE
 from dsml_flower.protocol.masking import key_fingerprint
 from dsml_flower.protocol.messages import Header
 from dsml_flower.protocol.offers import choose_nonces
@@ -34,7 +32,8 @@ def opened(header: Header, openings: Mapping[str, Opening], must_mask: bool) -> 
     _require_known_keys(openings)
     schema = public_schema(header.options, shared_columns({site: reply.columns for site, reply in openings.items()}))
     keys = {site: reply.peer.key for site, reply in openings.items()}
-    choice = choose_nonces(keys, {site: reply.offer for site, reply in openings.items()})
+    offers = {site: reply.offer for site, reply in openings.items()}
+    choice = choose_nonces(keys, offers, [site for site, reply in openings.items() if reply.peer.adds_whole_noise])
     peers = tuple(replace(reply.peer, name=site, nonce=choice.nonces[site]) for site, reply in openings.items())
     return Opened(replace(header, schema=schema, peers=peers), choice.is_repeat)
 
@@ -57,8 +56,6 @@ def _require_known_keys(openings: Mapping[str, Opening]) -> None:
     for site, reply in openings.items():
         fellows = {name: key_fingerprint(other.peer.key) for name, other in openings.items() if name != site}
         refusal = KNOWN_KEYS.judge(fellows, Policy(mask_with=reply.mask_with))
-        if len(openings) >= FEWEST_SITES_TO_SHARE and not reply.may_share_noise:
-            refusal = refusal_of_strangers()
         if refusal is not None:
             refusals[site] = refusal.text
     if refusals:

@@ -6,17 +6,15 @@ import numpy as np
 import pytest
 from kit.noisy_sites import Probe, Probed, Study, all_bytes, some_patients, write_site
 
+from dsml_flower.disclosure.privacy.accounting import rho_for
 from dsml_flower.disclosure.privacy.contributions import Vectors
 from dsml_flower.methods.regression.private import site as _regression_handlers  # noqa: F401
 from dsml_flower.methods.regression.private.messages import SumScores
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.masking import key_fingerprint
 from dsml_flower.protocol.noisy_messages import NoisyRequest
-from dsml_flower.protocol.opening_messages import Open, Opening
-from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.site.answers import private_study as _opening_handlers  # noqa: F401
 from dsml_flower.site.private.handlers import handles_privately
-from dsml_flower.study.private.opening import opened
 from dsml_flower.tables.feature import Feature
 
 COUNT = Probe(shares={"patients": 0.5})
@@ -80,16 +78,17 @@ def test_one_message_cannot_charge_two_studies_and_log_one(tmp_path):
 def test_a_site_with_a_budget_shares_its_noise_only_with_sites_that_it_knows(tmp_path):
     rows = some_patients(5)
     paths = [write_site(tmp_path / name, rows, "max-epsilon = 3") for name in "abc"]
-    study = Study(paths)
-    assert "mask-with" in study.refusal(COUNT)
-    openings = {name: wire.decode(Opening, study.ask(Open(), name, schema=None, peers=())) for name in "abc"}
-    with pytest.raises(SitesFailed, match="mask-with"):  # before any site has paid
-        opened(study.header, openings, must_mask=False)
-    assert isinstance(Study(paths[:2]).ask(COUNT), wire.Content)  # Each of two adds the whole noise.
-
-    known = [key_fingerprint(peer.key) for peer in study.header.peers[1:]]
+    known = [key_fingerprint(peer.key) for peer in Study(paths).header.peers[1:]]
     write_site(tmp_path / "a", rows, f"max-epsilon = 3\nmask-with = {known}")
-    assert isinstance(Study(paths).ask(COUNT), wire.Content)
+    study = Study(paths)
+
+    noise = study.sites.total(Probe(shares={"zeros": 0.4}, width=8000)).zeros
+
+    variance = (1 / 2 + 1 + 1) * 3.0**2 / (2 * 0.4 * rho_for(1, 1e-6))  # a share from a, and the whole from b and c
+    assert study.sites.noise_sd(0.4, 3.0) ** 2 == pytest.approx(variance)
+    assert np.mean(noise**2) == pytest.approx(variance, rel=0.1)
+    all_sharing = tuple(replace(peer, adds_whole_noise=False) for peer in study.header.peers)
+    assert "whole noise" in study.refusal(COUNT, site="b", peers=all_sharing)
 
 
 @pytest.mark.parametrize(

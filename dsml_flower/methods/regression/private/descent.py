@@ -112,9 +112,10 @@ class Descent:
         largest_residual = None
         if self.residual_bound < self.safe_bound:
             largest_residual = self.residual_bound * self.score.reach_at_variance(self.variance)
-        return Descended(
-            origin + self.whitening @ pooled.position, self.whitening, pooled, self.variance, largest_residual
-        )
+        coef = origin + self.whitening @ pooled.position
+        if pooled.swamped_axes.shape[1] == len(coef):  # The steps have only followed the noise.
+            coef = self.guess.coef
+        return Descended(coef, self.whitening, pooled, self.variance, largest_residual)
 
     def _come_nearer(self, measured: Measured) -> None:
         """Take a damped Newton step, and whiten by its Hessian."""

@@ -55,4 +55,4 @@ def on_the_equation(estimates: Estimates, schema: Schema) -> Iterator[str]:
     if any(feature.bounds is not None for feature in schema.design.predictors):
         yield "A number beyond its stated bounds counts as that bound."
     if estimates.not_estimable:
-        yield "A term that the noise swamps stands where the damped steps left it. Do not read it as an effect."
+        yield "A term that the noise swamps is shrunk, or is 0 if all are swamped. Do not read it as an effect."

@@ -226,3 +226,12 @@ def test_the_command_reports_a_private_regression_from_unequal_sites(tmp_path):
     page = (out / "report.html").read_text()
     assert "with the variance of the noise added" in page
     assert "pooled analysis" not in page
+
+
+def test_a_model_that_is_all_noise_gives_no_extreme_risks():
+    rows = patients("binomial", n_rows=150)
+    for seed in range(5):
+        sites = rehearsed(rows, "binomial", epsilon=0.3, seed=seed)
+        table, schema = read(rows, "binomial")
+        log_odds = train_privately(sites).predictor.decision(schema.design.encode(table)[0])
+        assert np.ptp(log_odds) < 2
