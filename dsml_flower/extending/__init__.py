@@ -9,7 +9,8 @@ from dsml_flower.methods.base import Fit, Method
 from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.wrapper import Wrapper
 from dsml_flower.models.export.forms import OnnxForm, SklearnForm
-from dsml_flower.models.predictors import Linear, Logistic, Predictor, register_predictor
+from dsml_flower.models.linear import Linear, Logistic
+from dsml_flower.models.predictors import Predictor, register_predictor
 from dsml_flower.models.register import unregister_predictor
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Reply, Request, Sums, SumsRequest

@@ -21,6 +21,7 @@ from dsml_flower.families.register import (
 )
 
 __all__ = [
+    "ADDITIVE_FAMILIES",
     "BUILT_IN_FAMILIES",
     "DEFAULT_FOR_CLASSES",
     "DEFAULT_FOR_MEASUREMENTS",
@@ -45,6 +46,7 @@ register_family(FineGray)
 BUILT_IN_FAMILIES = family_names()
 DEFAULT_FOR_CLASSES = Binomial.name
 DEFAULT_FOR_MEASUREMENTS = Gaussian.name
+ADDITIVE_FAMILIES = (Binomial.name, Gaussian.name, Poisson.name, Cox.name)  # Those that an additive model fits.
 
 
 def family_named(name: str | None) -> Family:

@@ -11,7 +11,7 @@ from dsml_flower.engines.local.embedded import EmbeddedGrid
 from dsml_flower.flower_adapters import stock
 from dsml_flower.flower_adapters.strategy import zero_start
 from dsml_flower.methods.sgd.messages import SGDSettings
-from dsml_flower.models.predictors import Logistic
+from dsml_flower.models.linear import Logistic
 from dsml_flower.protocol import wire
 from dsml_flower.site.site import Rows
 from dsml_flower.trainers.sgd import run_sgd

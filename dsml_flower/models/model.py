@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from dsml_flower.models.applying import amounts, prepare, shares_of
-from dsml_flower.models.predictors import Linear, Predictor
+from dsml_flower.models.linear import Linear
+from dsml_flower.models.predictors import Predictor
 from dsml_flower.models.risks import risks_at, times_as_texts
 from dsml_flower.models.storage import model_path, read_model_file, to_model_file
 from dsml_flower.support.cores import single_threaded_blas

@@ -7,7 +7,8 @@ import numpy as np
 
 from dsml_flower.families.likelihoods.ordinal import cuts_of, log_probabilities, log_shares_of_gaps
 from dsml_flower.models.export.forms import OnnxForm, SklearnForm
-from dsml_flower.models.predictors import Linear, register_predictor
+from dsml_flower.models.linear import Linear
+from dsml_flower.models.predictors import register_predictor
 from dsml_flower.models.shares import Shares
 from dsml_flower.support.serialisation.arrays import Arrays, checked
 from dsml_flower.tables.design import Design

@@ -14,8 +14,8 @@ OUTCOME_KINDS: tuple[str, ...] = get_args(OutcomeKind)
 
 # The module that registers each of the package's kinds. It is imported when a model of that kind first arrives.
 _BUILT_IN = {
-    "linear": "dsml_flower.models.predictors",
-    "logistic": "dsml_flower.models.predictors",
+    "linear": "dsml_flower.models.linear",
+    "logistic": "dsml_flower.models.linear",
     "proportional-odds": "dsml_flower.models.proportional_odds",
     "mixed-linear": "dsml_flower.models.site_effects",
     "mixed-logistic": "dsml_flower.models.site_effects",

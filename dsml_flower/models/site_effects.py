@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dsml_flower.families.base import OutcomeKind
-from dsml_flower.models.predictors import Linear, Logistic, register_predictor
+from dsml_flower.models.linear import Linear, Logistic
+from dsml_flower.models.predictors import register_predictor
 from dsml_flower.support.serialisation.arrays import Arrays, checked
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.schema import Schema

@@ -39,12 +39,13 @@ from dsml_flower.site.private.admission import admit_privately, proposes_a_priva
 from dsml_flower.site.private.failures import cause_withheld
 from dsml_flower.site.private.heading import Heading
 from dsml_flower.site.private.noisy_replies import noisy_reply
+from dsml_flower.site.public_errors import NotNamed, as_error
 from dsml_flower.site.release import release
 from dsml_flower.site.site import CACHE_NAME, Call, Loaded, Rows, Site
 from dsml_flower.site.withholding import withhold
 from dsml_flower.site.without_rows import adds_only_zeros, taking_part, zeros_for
 from dsml_flower.support import cores
-from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
+from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import site_log
 from dsml_flower.tables.lacking import with_agreed_columns
 from dsml_flower.tables.options import ColumnOptions
@@ -61,7 +62,7 @@ def answer(
     try:
         site = open_site()
     except Exception as error:
-        return _as_error(error, "")
+        return as_error(error, "")
 
     visit = _Visit(site, run, message_type)
     outgoing: wire.Outgoing
@@ -71,7 +72,7 @@ def answer(
         site.witness.answered(site.name, visit.request_types, visit.reply_facts.get("withheld", ()))
     except Exception as error:
         site.witness.failed(site.name, error)
-        outgoing = _as_error(error, site.name)
+        outgoing = as_error(error, site.name)
         visit.run_has_ended = True
         audit_facts = audit.not_sent(outgoing, error.rule if isinstance(error, Refusal) else None)
     if visit.run_has_ended:
@@ -84,14 +85,6 @@ def answer(
         cause = "its audit log cannot be written, so nothing was sent. Its operator should check the output folder."
         return wire.encode_error(ErrorCode.FAILED, site.name, cause)
     return outgoing
-
-
-class _NotNamed(Refusal):
-    """The study is among other sites, and leaves this one out."""
-
-    def __init__(self) -> None:
-        RunError.__init__(self, "the study does not name it, so it told only its name.")
-        self.rule = "not named"
 
 
 class _Grant(NamedTuple):
@@ -168,7 +161,7 @@ class _Visit:
             self.run_has_ended = True
         if not request.is_for(self.site.name):
             self.study_names_site = False
-            raise _NotNamed
+            raise NotNamed
         require_of_its_study(request, header)
         call = Call(self.site, self.run, header)
         if request.is_private:
@@ -371,40 +364,3 @@ class _Visit:
 def _fellows_in_words(header: Header) -> list[str]:
     """Return each site of the roster with the fingerprint of its key, for the audit log."""
     return [f"{peer.name}: {key_fingerprint(peer.key)}" for peer in header.peers]
-
-
-def _as_error(error: Exception, site_name: str) -> Any:
-    """Log the error at the site, and return what is sent in place of a reply."""
-    _log(error)
-    code, text = _public_form(error)
-    return wire.encode_error(code, site_name, text)
-
-
-def _log(error: Exception) -> None:
-    """Write the error to the site's own log, at a level that says whether its operator need act."""
-    if isinstance(error, _NotNamed):
-        return
-    if isinstance(error, LabelIsMeasurement):  # It is no fault of the site's, and its operator has nothing to do.
-        site_log.info("The study asks for classes, but %s", error)
-    elif isinstance(error, InputError | RunError):
-        site_log.error("%s", error)
-    else:
-        site_log.error("A handler failed", exc_info=error)
-
-
-def _public_form(error: Exception) -> tuple[ErrorCode, str]:
-    """Return the error's code and the text that may leave. We wrote it, since a library's message may quote a cell."""
-    if isinstance(error, _NotNamed):
-        return ErrorCode.NOT_NAMED, error.text
-    if isinstance(error, LabelIsMeasurement):
-        return ErrorCode.MEASUREMENT, error.unspelled_public
-    if isinstance(error, NearEarlierStudy):
-        return ErrorCode.NEAR, error.text
-    if isinstance(error, InputError):
-        return ErrorCode.BAD_INPUT, error.unspelled_public
-    if isinstance(error, Refusal):
-        return ErrorCode.REFUSED, error.text
-    if isinstance(error, RunError):
-        return ErrorCode.FAILED, error.text
-    cause = "it ran out of memory" if isinstance(error, MemoryError) else f"it failed with {type(error).__name__}"
-    return ErrorCode.FAILED, f"{cause}. The details are in its own log; ⟦verbose=True⟧ shows that of a simulated site."

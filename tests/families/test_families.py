@@ -195,8 +195,8 @@ def test_the_models_errors_of_overdispersed_counts_get_a_warning_and_counts_as_c
     assert 'Leave out se="model"' in fit(frame, "age", "poisson", se="model").report["warnings"][-1]
     with pytest.raises(InputError, match='family="poisson"'):
         simulate(NewtonLogistic(C=1), sites_of(frame), formula="falls ~ age")
-    with pytest.raises(InputError, match='family="gaussian"'):
-        simulate(NewtonLogistic(), sites_of(frame), formula="weight ~ age")
+    of_a_measurement = simulate(NewtonLogistic(), sites_of(frame), formula="weight ~ age")
+    assert 'family="gaussian"' in of_a_measurement.report["warnings"][0]
 
 
 @pytest.mark.parametrize(

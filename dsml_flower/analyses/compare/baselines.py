@@ -14,9 +14,9 @@ from dsml_flower.methods.regression.messages import LogisticSettings, require_na
 from dsml_flower.methods.regression.own_fit import fit_penalised
 from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.methods.wrapper import Wrapper
+from dsml_flower.models.linear import Logistic
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.models.model import Model
-from dsml_flower.models.predictors import Logistic
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.comparison import Costs
 from dsml_flower.site.answers.own_model import train_alone

@@ -17,6 +17,7 @@ from threadpoolctl import ThreadpoolController
 from dsml_flower.families import Family
 from dsml_flower.families.likelihoods.spells import EVENT
 from dsml_flower.families.links import IdentityLink, LogLink
+from dsml_flower.families.poisson import Poisson
 from dsml_flower.methods.regression.own_rows.site import likelihood_of
 from dsml_flower.site.site import Rows
 from dsml_flower.support import cores
@@ -29,7 +30,7 @@ from dsml_flower.tables.table import Table
 
 N_TREES = 100  # scikit-learn's default
 _MAX_CATEGORIES = 255  # scikit-learn's limit for a column
-_LOSSES = {IdentityLink: "squared_error", LogLink: "poisson"}
+_LOSSES = {IdentityLink: "squared_error", LogLink: Poisson.name}  # scikit-learn calls that loss as we call the family
 
 
 def suits(family: Family) -> bool:

@@ -13,8 +13,8 @@ from dsml_flower.methods.regression.messages import require_narrow
 from dsml_flower.methods.regression.newton import Penalty
 from dsml_flower.methods.regression.own_rows.site import likelihood_of
 from dsml_flower.methods.regression.terms import outcome_scaling
+from dsml_flower.models.linear import Linear
 from dsml_flower.models.model import Model
-from dsml_flower.models.predictors import Linear
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.site.answers.own_model import on_own_scale
 from dsml_flower.site.site import Rows

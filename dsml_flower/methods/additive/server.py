@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsml_flower.families import family_named
+from dsml_flower.families import ADDITIVE_FAMILIES, family_named
 from dsml_flower.methods.additive.cells import messages as counts
 from dsml_flower.methods.additive.cells.finding import find_cuts
 from dsml_flower.methods.additive.fitting.asking import Asker
@@ -33,7 +33,6 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
 from dsml_flower.tables.options import ColumnOptions
 
-FAMILIES = ("binomial", "gaussian", "poisson", "cox")
 _USUAL_MAX_PAIRS = 40
 _MAX_PAIRS = 200
 
@@ -63,7 +62,7 @@ class Additive(AdditiveSettings, StandardMethod):
             replies_if_masked=(Shares,),
             replies_by_options=replies_for_a_baseline,
             private_replies=noisy.REPLIES,
-            families=FAMILIES,
+            families=ADDITIVE_FAMILIES,
             takes_weights=True,
             has_a_column_for_each_level=False,
             is_scale_free=True,

@@ -56,7 +56,7 @@ from dsml_flower.methods.regression.steps import replies_of_steps, run_steps, st
 from dsml_flower.methods.regression.suitability import reason_for_a_sandwich, require_suited_settings
 from dsml_flower.methods.regression.terms import Terms, functions_of
 from dsml_flower.methods.regression.work import fitting_work
-from dsml_flower.models.predictors import Linear
+from dsml_flower.models.linear import Linear
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.private_sites import PrivateSites
 from dsml_flower.protocol.sites import Federation

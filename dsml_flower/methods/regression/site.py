@@ -54,7 +54,7 @@ from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.proportional_odds.messages import SumByThreshold, ThresholdSums
 from dsml_flower.methods.regression.proportional_odds.sums import score_and_information, without_own_intercept
 from dsml_flower.methods.regression.random_effects import site as random_effects_site  # noqa: F401 - for its handlers
-from dsml_flower.models.predictors import Logistic
+from dsml_flower.models.linear import Logistic
 from dsml_flower.site.answers.leverage import (
     among_others,
     matrix_of,

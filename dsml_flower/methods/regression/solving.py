@@ -31,7 +31,7 @@ from dsml_flower.methods.regression.site_intercepts import Intercepts
 from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.methods.regression.within_sites import Adjusted, fit_both
-from dsml_flower.models.predictors import Linear, Logistic
+from dsml_flower.models.linear import Linear, Logistic
 from dsml_flower.models.proportional_odds import with_extra_parameters
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError, RunError

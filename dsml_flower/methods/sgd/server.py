@@ -22,7 +22,7 @@ from dsml_flower.methods.sgd.messages import (
     WeightedCoefficients,
 )
 from dsml_flower.methods.sgd.settings import OneShotSettings
-from dsml_flower.models.predictors import Logistic
+from dsml_flower.models.linear import Logistic
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice

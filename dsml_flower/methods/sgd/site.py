@@ -25,7 +25,7 @@ from dsml_flower.methods.sgd.messages import (
     SGDSettings,
     WeightedCoefficients,
 )
-from dsml_flower.models.predictors import Logistic
+from dsml_flower.models.linear import Logistic
 from dsml_flower.site.answers.leverage import require_low_leverage
 from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows

@@ -12,7 +12,8 @@ import numpy as np
 from dsml_flower.methods.svm import exports
 from dsml_flower.methods.svm.predictors import two_class_scores
 from dsml_flower.models.export.forms import OnnxForm, SklearnForm
-from dsml_flower.models.predictors import Linear, Predictor, register_predictor
+from dsml_flower.models.linear import Linear
+from dsml_flower.models.predictors import Predictor, register_predictor
 from dsml_flower.support.serialisation.arrays import Arrays, checked
 from dsml_flower.tables.schema import Schema
 from dsml_flower.trainers.kernel import Kernel

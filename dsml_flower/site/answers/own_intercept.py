@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from dsml_flower.models.predictors import Adjusted, Linear, Predictor
+from dsml_flower.models.linear import Linear
+from dsml_flower.models.predictors import Adjusted, Predictor
 from dsml_flower.site.handlers import own_trainer_for
 from dsml_flower.site.site import Rows
 

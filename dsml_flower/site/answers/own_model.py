@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.models.predictors import Logistic, Predictor
+from dsml_flower.models.linear import Logistic
+from dsml_flower.models.predictors import Predictor
 from dsml_flower.site.handlers import own_trainer_for
 from dsml_flower.site.site import Rows
 from dsml_flower.support.serialisation.json import adapter_for

@@ -36,9 +36,9 @@ for message, context in pickle.load(sys.stdin.buffer):
 
 def test_the_policy_table_states_the_defaults_and_requires_masking():
     stated = tomllib.loads(KIT_POLICY.read_text())["policy"]
-    assert stated == {
-        name.replace("_", "-"): value for name, value in asdict(Policy(min_sites_in_total=3, mask_with=[])).items()
-    }
+    defaults = asdict(Policy(min_sites_in_total=3, mask_with=[]))
+    in_comments = ("max_epsilon", "max_delta", "require_noise")
+    assert stated == {name.replace("_", "-"): value for name, value in defaults.items() if name not in in_comments}
 
 
 def test_the_comments_show_every_other_setting(tmp_path):

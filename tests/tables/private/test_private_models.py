@@ -11,8 +11,8 @@ from kit.running import command
 from scipy.special import expit
 
 from dsml_flower import load_model
+from dsml_flower.models.linear import Logistic
 from dsml_flower.models.model import Model
-from dsml_flower.models.predictors import Logistic
 
 STATED = {"bounds": {"age": (18, 100), "crp": (1, 50)}, "levels": {"sex": ["M", "F"], "y": [0, 1]}}
 ROWS = pd.DataFrame(

@@ -19,7 +19,7 @@ from dsml_flower.methods.regression.equation.linear_predictor import (
 from dsml_flower.methods.regression.equation.section import EquationSection
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.terms import Terms
-from dsml_flower.models.predictors import Linear
+from dsml_flower.models.linear import Linear
 from dsml_flower.models.proportional_odds import ProportionalOdds
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import sites_named

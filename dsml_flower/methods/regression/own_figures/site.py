@@ -34,7 +34,7 @@ from dsml_flower.methods.regression.own_rows.site import likelihood_of, score_pr
 from dsml_flower.methods.regression.problem import Summed
 from dsml_flower.methods.regression.solution import Solution
 from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
-from dsml_flower.models.predictors import Linear, Logistic
+from dsml_flower.models.linear import Linear, Logistic
 from dsml_flower.models.proportional_odds import with_extra_parameters
 from dsml_flower.site.answers.leverage import (
     model_rows,

@@ -27,7 +27,7 @@ from dsml_flower.methods.regression.random_effects.messages import (
 )
 from dsml_flower.methods.regression.random_effects.shifts import shift_of
 from dsml_flower.methods.regression.terms import Terms, outcome_scaling
-from dsml_flower.models.predictors import Linear, Logistic
+from dsml_flower.models.linear import Linear, Logistic
 from dsml_flower.site.answers.leverage import matrix_of, model_rows, within_its_groups
 from dsml_flower.site.cohorts.guard import may_give_own_figures
 from dsml_flower.site.handlers import handles, trains_alone

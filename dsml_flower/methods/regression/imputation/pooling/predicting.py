@@ -11,7 +11,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from dsml_flower.models.predictors import Linear
+from dsml_flower.models.linear import Linear
 from dsml_flower.models.site_effects import MixedLinear
 from dsml_flower.tables.design import Design
 
