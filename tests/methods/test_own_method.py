@@ -140,6 +140,7 @@ assert "broken cannot be loaded" in command("fit", *files, *ours[:3], "broken").
 """
 
 
+@pytest.mark.slow
 def test_an_installed_method_has_a_name_and_flags(installed, tmp_path):
     write_sites(tmp_path, SITES)
     with_installed(installed, tmp_path, f"POLICY = {str(KIT_POLICY)!r}{ON_THE_COMMAND_LINE}")
@@ -163,6 +164,7 @@ with Members(Path.cwd()) as members:
 """
 
 
+@pytest.mark.slow
 def test_an_installed_method_runs_in_a_consortium(installed, tmp_path):
     from kit.consortium import HAS_EXTRA
 
@@ -289,6 +291,7 @@ assert own_results_in_words(request) == ["its own mean age"]
 """
 
 
+@pytest.mark.slow
 def test_the_settings_of_installed_methods_are_taken_recorded_and_shown_or_else_refused(tmp_path):
     write_sites(tmp_path, SITES)
     (tmp_path / "others.py").write_text(PACKAGE)

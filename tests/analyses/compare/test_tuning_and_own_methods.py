@@ -50,6 +50,7 @@ SITES = {"bern": noisy_rows(50, 0), "oslo": noisy_rows(60, 1)}
     ],
     ids="".join,
 )
+@pytest.mark.slow
 def test_compare_and_fit_choose_alike(scored_on):
     choices = set()
     for seed in range(1 if "cv" in scored_on else 2):
