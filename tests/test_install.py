@@ -67,7 +67,7 @@ def test_demo_and_fit_run_with_no_extras(origin, copy, wheel, venv, tmp_path):
     assert "One-shot SGD" in run(program, "demo", cwd=tmp_path)
     fit = (program, "fit", *write_sites(tmp_path, hospitals()), "--label", "label", "--out", "out")
     run(*fit, cwd=tmp_path)
-    assert json.loads((tmp_path / "out" / "report.json").read_text())["strategy"] == "landmark-svm"
+    assert json.loads((tmp_path / "out" / "report.json").read_text())["strategy"] == "auto"
     assert "leeds" in (tmp_path / "out" / "report.html").read_text("utf-8")
     assert "pip install 'dsml-flower[simulation]'" in run(*fit, "--engine", "ray", cwd=tmp_path, status=2)
 
