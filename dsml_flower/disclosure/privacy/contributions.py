@@ -105,7 +105,8 @@ class InCells(Contributions):
         """Return, for each row, the norm of the weights of the terms in which it has a cell."""
         squares = np.zeros(codes.shape[1])
         for term_codes, size, weight in zip(codes, self.sizes, weights, strict=True):
-            squares += weight**2 * ((term_codes >= 0) & (term_codes < size))
+            has_a_cell = (term_codes >= 0) & (term_codes < size)
+            squares += np.where(has_a_cell, weight**2, 0.0)
         return np.sqrt(squares)
 
 

@@ -66,9 +66,9 @@ from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.site.workspace import Value
 from dsml_flower.support.errors import RunError
+from dsml_flower.tables.whole_weights import has_a_fraction
 
 _MAX_TO_KEEP = 500  # parameters of the Hessians that stay in memory, one for each trip
-_WHOLE = 1e-9  # what rounding may add to a whole weight
 
 
 @trains_alone(LogisticSettings)
@@ -86,7 +86,7 @@ def examine_weights(request: ExamineWeights, rows: Rows) -> WeightKind:
     """
     name = rows.schema.options.weights or ""
     weights = rows.table.column(name).values
-    fractional = np.any(np.abs(weights - np.rint(weights)) > _WHOLE * np.minimum(weights, 1))
+    fractional = has_a_fraction(weights)
     total = rows.frequency_weights.sum() / rows.design.feature(name).mean  # a masked sum has a fixed number of decimals
     return WeightKind(rows=len(rows.y), total=np.array([total]), fractional=np.array([float(fractional)]))
 

@@ -1,7 +1,7 @@
 """The search for the cells' values and their smoothness together, one step for each trip.
 
-The *pull* of the data is measured in *dispersions*: the variance of a patient's gradient, over their curvature. That
-is the residual variance of a measurement, and allows for overdispersed counts, weights and patients with several rows.
+The loss is weighed against the priors by the *dispersion*: the variance of a patient's gradient, over their curvature.
+That is the residual variance of a measurement, and allows for overdispersed counts, weights and repeated rows.
 """
 
 from collections.abc import Sequence

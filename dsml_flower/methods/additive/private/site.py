@@ -55,7 +55,7 @@ def sum_bands(request: SumBands, rows: PrivateRows) -> dict[str, Contributions]:
     # A row that is in many bands gets less weight, whatever its outcome. Left to clipping, that would be a bias.
     squared_norms = np.zeros(rows.n_rows)
     for term_codes, weight in zip(codes, request.term_weights, strict=True):
-        squared_norms += weight**2 * (term_codes >= 0)
+        squared_norms += np.where(term_codes >= 0, weight**2, 0.0)
     row_weights = 1 / np.sqrt(np.maximum(squared_norms, 1))[:, None]
     curvatures = row_weights * np.minimum(curvatures / request.max_curvature, 1)
 

@@ -12,8 +12,8 @@ from dsml_flower.methods.additive.cells.counting import SiteRows
 from dsml_flower.methods.additive.sums.units import Units
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.tables.spells import spells_of
+from dsml_flower.tables.whole_weights import has_a_fraction
 
-_WHOLE = 1e-9  # What rounding may add to a whole weight.
 _HEAVY = 3.0  # A row with this many times the usual weight or exposure would stand out whatever its outcome.
 
 
@@ -121,6 +121,4 @@ def has_fractional_weights(rows: WeightedRows) -> bool:
     if name is None:
         return False
     weights = rows.table.column(name).values
-    return rows.remember(
-        "fractional weights", lambda: bool(np.any(np.abs(weights - np.rint(weights)) > _WHOLE * np.minimum(weights, 1)))
-    )
+    return rows.remember("fractional weights", lambda: has_a_fraction(weights))
